@@ -1,0 +1,39 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.lab import CA, PROXY_VARIABLES, Cluster, Registry
+
+for variable in PROXY_VARIABLES:
+    os.environ.pop(variable, None)
+
+# The same examples on every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "quick", derandomize=True, max_examples=100, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def ca(tmp_path_factory):
+    return CA(tmp_path_factory.mktemp("ca"))
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, ca):
+    """Shared, with no webhook. Work in your own `cluster.namespace()`, and do not restart it."""
+    with Cluster(tmp_path_factory.mktemp("cluster"), ca) as shared:
+        yield shared
+
+
+@pytest.fixture
+def registries(tmp_path, ca):
+    """Starts registries that last until the test ends: `registries(auth="token", users={"ann": "pw"})`."""
+    with ExitStack() as running:
+
+        def start(ca=ca, **options):
+            return running.enter_context(Registry(tmp_path / "registries", ca, **options))
+
+        yield start

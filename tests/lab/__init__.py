@@ -1,0 +1,35 @@
+"""A throwaway cluster, registries and a stand-in node, all on loopback and without root."""
+
+from .api import ApiFailure, Reply
+from .authority import CA, Certificate
+from .cluster import Cluster
+from .images import Image
+from .objects import deployment, pod, pull_secret
+from .ports import free_port, is_listening
+from .process import PROXY_VARIABLES, Process, clean_env
+from .puller import PullResult, pull
+from .registry import Registry
+from .tools import tool
+from .waiting import eventually
+
+__all__ = [
+    "CA",
+    "PROXY_VARIABLES",
+    "ApiFailure",
+    "Certificate",
+    "Cluster",
+    "Image",
+    "Process",
+    "PullResult",
+    "Registry",
+    "Reply",
+    "clean_env",
+    "deployment",
+    "eventually",
+    "free_port",
+    "is_listening",
+    "pod",
+    "pull",
+    "pull_secret",
+    "tool",
+]
