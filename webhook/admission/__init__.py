@@ -1,0 +1,1 @@
+"""Fetches the facts that a decision needs, and asks the policy."""

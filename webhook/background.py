@@ -1,0 +1,121 @@
+"""Supervised threads, and the queue and rate limit that they work from."""
+
+import heapq
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from webhook.model.errors import PullguardError
+
+K = TypeVar("K", bound=Hashable)
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """Runs loops that should last until `stopping` is set. One that ends early fails `/healthz`."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self.dead: list[str] = []
+
+    def spawn(self, name: str, loop: Callable[[threading.Event], None]) -> threading.Thread:
+        def run() -> None:
+            try:
+                loop(self.stopping)
+            except Exception:
+                log.exception("thread %s failed", name)
+            if not self.stopping.is_set():
+                self.dead.append(name)
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        return thread
+
+
+class RateLimit:
+    """A token bucket."""
+
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._interval = 1 / per_second
+        self._allowance = burst * self._interval
+        self._next_free = float("-inf")
+        self._lock = threading.Lock()
+
+    def allow(self) -> bool:
+        """Takes a token if there is one."""
+        with self._lock:
+            now = time.monotonic()
+            due = max(self._next_free, now - self._allowance) + self._interval
+            if due > now:
+                return False
+            self._next_free = due
+            return True
+
+    def wait(self) -> None:
+        """Takes a token, sleeping until there is one."""
+        with self._lock:
+            now = time.monotonic()
+            due = self._next_free = max(self._next_free, now - self._allowance) + self._interval
+        if due > now:
+            time.sleep(due - now)
+
+
+class WorkQueue(Generic[K]):
+    """Keys to reconcile, each at most once at a time and at the earliest moment asked for."""
+
+    def __init__(self) -> None:
+        self._due: dict[K, float] = {}
+        self._heap: list[tuple[float, int, K]] = []
+        self._order = itertools.count()
+        self._active: set[K] = set()
+        self._failures: dict[K, int] = {}
+        self._changed = threading.Condition()
+
+    def add(self, key: K, delay: float = 0) -> None:
+        due = time.monotonic() + delay
+        with self._changed:
+            if due < self._due.get(key, float("inf")):
+                self._due[key] = due
+                heapq.heappush(self._heap, (due, next(self._order), key))
+                self._changed.notify()
+
+    def work(self, reconcile: Callable[[K], None], stopping: threading.Event) -> None:
+        """One worker's loop. A key whose reconciliation raises is retried, ever more slowly."""
+        while not stopping.is_set():
+            if (key := self._take()) is None:
+                continue
+            try:
+                reconcile(key)
+                self._failures.pop(key, None)
+            except Exception as error:
+                failures = self._failures[key] = self._failures.get(key, 0) + 1
+                log.warning(
+                    "%s will be retried: %s", key, error, exc_info=not isinstance(error, PullguardError)
+                )
+                self.add(key, min(0.25 * 2 ** min(failures, 8), 60))
+            finally:
+                self._release(key)
+
+    def _take(self) -> K | None:
+        with self._changed:
+            now = time.monotonic()
+            while self._heap and self._heap[0][0] <= now:
+                due, _, key = heapq.heappop(self._heap)
+                # A key that another worker holds is queued again on its release.
+                if self._due.get(key) == due and key not in self._active:
+                    del self._due[key]
+                    self._active.add(key)
+                    return key
+            self._changed.wait(min(self._heap[0][0] - now, 1) if self._heap else 1)
+            return None
+
+    def _release(self, key: K) -> None:
+        with self._changed:
+            self._active.discard(key)
+            if key in self._due:
+                heapq.heappush(self._heap, (self._due[key], next(self._order), key))
+                self._changed.notify()

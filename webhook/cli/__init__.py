@@ -1,0 +1,73 @@
+"""The `pullguard` command. Each subcommand is a module here that exports `command`."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from webhook import __version__
+from webhook.model.errors import PullguardError
+from webhook.model.text import printable
+
+COMMANDS = {
+    "check": "Show what admission would do to manifests or to a cluster.",
+    "init": "Write a configuration that admits what runs today.",
+    "diagnose": "Explain why a pull fails, and how to fix it.",
+    "pulls": "List the pulls under way, and how far they are.",
+    "audit": "Sum up audit logs and decision lines.",
+    "export": "Write node configuration, or the list that fills a mirror.",
+    "serve": "Run the webhook.",
+    "agent": "Report a node's pull progress from containerd.",
+    "certs": "Make a CA and a serving certificate.",
+    "schema": "Print the configuration's JSON Schema.",
+    "completion": "Print a shell's completion script.",
+}
+
+
+class _LazyGroup(click.Group):
+    """Imports only the command that runs: the cluster client alone takes half a second."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"webhook.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PullguardError as error:
+            for line in str(error).split("\n"):
+                click.echo(f"error: {printable(line)}", err=True)
+            ctx.exit(2)
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="pullguard", message="%(prog)s %(version)s")
+def pullguard() -> None:
+    """Prevent, repair and explain failed image pulls on Kubernetes.
+
+    \b
+    Examples:
+      pullguard diagnose -A                   why are pods stuck?
+      pullguard init > config.yaml            a configuration for this cluster
+      pullguard check -f app.yaml --config config.yaml
+
+    Exit status: 0 fine, 1 something would be denied or is failing, 2 bad input.
+    """
+
+
+def main() -> None:
+    as_plugin = Path(sys.argv[0]).stem == "kubectl-pullguard"
+    pullguard(prog_name="kubectl pullguard" if as_plugin else "pullguard", complete_var="_PULLGUARD_COMPLETE")

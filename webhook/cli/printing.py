@@ -1,0 +1,37 @@
+"""Output that is safe for a terminal. click drops the colour when the output is not one."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from webhook.model.text import printable
+
+
+def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
+    """Users' text on one line, in a colour."""
+    text = printable(text)
+    return (
+        text if os.environ.get("NO_COLOR") or not (colour or bold) else click.style(text, colour, bold=bold)
+    )
+
+
+def print_json(value: Any) -> None:
+    # Escaping all but ASCII also keeps C1 control characters off the terminal.
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, indent: str = "") -> None:
+    """Aligned columns, like kubectl's. Long values are never cut or wrapped, so they can be copied."""
+    table = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for number, row in enumerate(table):
+        line = "   ".join(map(str.ljust, row, widths)).rstrip()
+        click.echo(indent + styled(line, bold=number == 0))
+
+
+def warn(message: str) -> None:
+    click.echo(f"warning: {printable(message)}", err=True)

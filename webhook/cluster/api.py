@@ -1,0 +1,216 @@
+"""JSON requests through the `kubernetes` client's configuration and connection pool.
+
+Its typed APIs are left out: they cost a second and 25 MB to load, and model every field.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+from kubernetes import client, config
+
+from webhook import __version__
+from webhook.model.errors import InputError, PullguardError
+
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+TIMEOUT = 10.0
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+_IN_CLUSTER_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ApiError(PullguardError):
+    """The API server refused a request. `status` is 0 when it did not answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class NotFoundError(ApiError):
+    pass
+
+
+class ConflictError(ApiError):
+    """The object exists already, or has changed since it was read."""
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMetadata
+    items: list[T] | None = None
+
+
+def path_of(resource: str, namespace: str | None = None, name: str | None = None, *, group: str = "") -> str:
+    """For example `path_of("deployments", "dev", "web", group="apps/v1")`."""
+    root = f"/apis/{group}" if group else "/api/v1"
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"{root}{scope}/{resource}" + (f"/{quote(name, safe='')}" if name else "")
+
+
+class Api:
+    """Safe to share between threads. Every call has a timeout and raises `ApiError`."""
+
+    def __init__(self, configuration: Any, namespace: str) -> None:
+        configuration.connection_pool_maxsize = 32
+        self._configuration = configuration
+        self._pool: urllib3.PoolManager = client.ApiClient(configuration).rest_client.pool_manager
+        # The context's namespace, or the pod's own.
+        self.namespace = namespace
+
+    @classmethod
+    def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Api":
+        """Finds the cluster as kubectl does: the flag, $KUBECONFIG, ~/.kube/config, the pod's account."""
+        configuration = client.Configuration()
+        path = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+        found = any(Path(part).expanduser().exists() for part in path.split(os.pathsep) if part)
+        if not found and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            raise InputError(f"no kubeconfig at {path}; pass --kubeconfig or set KUBECONFIG")
+        try:
+            if not found:
+                config.load_incluster_config(configuration)
+                return cls(configuration, _IN_CLUSTER_NAMESPACE.read_text().strip())
+            merged = config.kube_config.KubeConfigMerger(path).config
+            loader = config.kube_config.KubeConfigLoader(
+                merged, active_context=context, config_base_path=None
+            )
+            loader.load_and_set(configuration)
+            return cls(configuration, loader.current_context["context"].get("namespace") or "default")
+        except (config.ConfigException, OSError) as error:
+            raise InputError(f"{path if found else 'the service account'}: {error}") from None
+        except Exception:
+            # The YAML parser's own message would quote the file, tokens included.
+            raise InputError(f"{path}: not a valid kubeconfig") from None
+
+    def get(self, path: str, shape: type[T], *, timeout: float = TIMEOUT) -> T | None:
+        """None when there is no such object."""
+        try:
+            return msgspec.json.decode(self._request("GET", path, timeout=timeout).data, type=shape)
+        except NotFoundError:
+            return None
+
+    def pages(
+        self,
+        path: str,
+        shape: type[T],
+        query: Mapping[str, str] | None = None,
+        *,
+        metadata_only: bool = False,
+        timeout: float = 30,
+    ) -> Iterator[Page[T]]:
+        """Lists in pages, since one large parse would hold the GIL."""
+        decoder = msgspec.json.Decoder(Page[shape])  # type: ignore[valid-type]
+        accept = _accept("PartialObjectMetadataList" if metadata_only else None)
+        paging = {"limit": str(PAGE_SIZE)}
+        while True:
+            reply = self._request("GET", path, {**(query or {}), **paging}, accept=accept, timeout=timeout)
+            page = decoder.decode(reply.data)
+            yield page
+            if not page.metadata.token:
+                return
+            paging["continue"] = page.metadata.token
+
+    def items(
+        self, path: str, shape: type[T], query: Mapping[str, str] | None = None, *, timeout: float = 30
+    ) -> Iterator[T]:
+        for page in self.pages(path, shape, query, timeout=timeout):
+            yield from page.items or ()
+
+    def watch_lines(
+        self, path: str, query: Mapping[str, str], *, silence: float, metadata_only: bool = False
+    ) -> Iterator[bytes]:
+        accept = _accept("PartialObjectMetadata" if metadata_only else None)
+        reply = self._request(
+            "GET", path, {**query, "watch": "true"}, accept=accept, timeout=silence, stream=True
+        )
+        try:
+            with self._translated():
+                yield from reply
+        finally:
+            reply.close()
+
+    def create(self, path: str, body: Any, *, timeout: float = TIMEOUT) -> Any:
+        return msgspec.json.decode(self._request("POST", path, body=body, timeout=timeout).data)
+
+    def replace(self, path: str, body: Any, *, timeout: float = TIMEOUT) -> Any:
+        return msgspec.json.decode(self._request("PUT", path, body=body, timeout=timeout).data)
+
+    def patch(self, path: str, body: Any, *, timeout: float = TIMEOUT) -> Any:
+        """A list is a JSON Patch, and a mapping a merge patch."""
+        kind = JSON_PATCH if isinstance(body, list) else MERGE_PATCH
+        return msgspec.json.decode(
+            self._request("PATCH", path, body=body, content_type=kind, timeout=timeout).data
+        )
+
+    def delete(self, path: str, *, resource_version: str) -> None:
+        """Deletes the object only as it was last seen."""
+        self._request("DELETE", path, body={"preconditions": {"resourceVersion": resource_version}})
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        *,
+        body: Any = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+        timeout: float = TIMEOUT,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": f"pullguard/{__version__}"}
+        # Asked for each time, because tokens are refreshed on use.
+        for setting in self._configuration.auth_settings().values():
+            if setting["value"]:
+                headers[setting["key"]] = setting["value"]
+        url = self._configuration.host + path + (f"?{urlencode(query)}" if query else "")
+        with self._translated():
+            reply = self._pool.request(
+                method,
+                url,
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
+                retries=False,
+                preload_content=not stream,
+            )
+            if reply.status >= 300:
+                raise _refusal(reply.status, reply.data)
+        return reply
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            # Whatever silenced this connection has probably silenced the idle ones too.
+            self._pool.clear()
+            cause = error.__cause__ or error
+            raise ApiError(
+                0, f"no answer from the API server at {self._configuration.host}: {cause}"
+            ) from error
+
+
+def _accept(partial_kind: str | None) -> str:
+    return f"application/json;as={partial_kind};g=meta.k8s.io;v=v1" if partial_kind else "application/json"
+
+
+def _refusal(status: int, content: bytes) -> ApiError:
+    try:
+        message = str(msgspec.json.decode(content)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        message = "no reason given"
+    kind = {404: NotFoundError, 409: ConflictError}.get(status, ApiError)
+    return kind(status, f"the API server answered {status}: {message}")

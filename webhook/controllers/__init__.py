@@ -1,0 +1,1 @@
+"""Everything that writes to the cluster. Only the leader does."""

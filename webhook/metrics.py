@@ -1,0 +1,67 @@
+"""Every Prometheus metric. Label values come from fixed sets or from the configuration, never from pods."""
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+# The `registry` label of a host that neither the configuration nor the built-in list names.
+OTHER_REGISTRY = "other"
+
+
+def _counter(name: str, about: str, *labels: str) -> Counter:
+    return Counter(name, about, labels, namespace="pullguard", registry=REGISTRY)
+
+
+def _gauge(name: str, about: str, *labels: str) -> Gauge:
+    return Gauge(name, about, labels, namespace="pullguard", registry=REGISTRY)
+
+
+def _histogram(name: str, about: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+    return Histogram(name, about, labels, namespace="pullguard", registry=REGISTRY, buckets=buckets)
+
+
+ADMISSIONS = _counter(
+    "admissions_total", "Reviews answered: allowed, patched, denied, error or bad-request.", "route", "result"
+)
+ADMISSION_SECONDS = _histogram(
+    "admission_duration_seconds",
+    "Time to answer a review, waits included.",
+    (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 1, 2.5, 5),
+    "route",
+)
+FINDINGS = _counter("findings_total", "Findings, and whether they deny under enforce.", "code", "denies")
+REWRITES = _counter("images_rewritten_total", "Images sent to a mirror at admission.")
+DROPPED_LINES = _counter("decision_lines_dropped_total", "Decision lines lost because stdout was not read.")
+
+CONFIG_VALID = _gauge("config_valid", "0 while the file is bad and the last good configuration is in force.")
+CONFIG_RELOADS = _counter("config_reloads_total", "Changes of the configuration file: ok or error.", "result")
+CERTIFICATE_EXPIRY = _gauge("certificate_expiry_timestamp_seconds", "When the serving certificate expires.")
+LEADER = _gauge("leader", "1 on the replica that holds the Lease.")
+WATCH_FAILURES = _counter("watch_failures_total", "Watches that broke and were listed again.", "resource")
+SECRET_WRITES = _counter(
+    "secret_writes_total", "Writes to copies of granted Secrets: create, update or delete.", "operation"
+)
+
+MIRROR_UP = _gauge("mirror_up", "0 while a configured mirror is known to be down.", "registry")
+PROBES = _counter("probes_total", "Probes of registries: ok, or the cause of the failure.", "result")
+PULL_FAILURES = _counter("pull_failures_total", "Failed pulls that nodes reported.", "registry", "cause")
+RESCUES = _counter("rescues_total", "Stuck containers: moved to another candidate, or exhausted.", "result")
+
+PULL_SECONDS = _histogram(
+    "pull_duration_seconds", "Time of finished pulls.", (1, 2.5, 5, 10, 30, 60, 120, 300, 900), "registry"
+)
+PULL_SPEED = _histogram(
+    "pull_speed_bytes_per_second",
+    "Image size over pull time: an estimate, too high where layers were already on the node.",
+    (1e5, 5e5, 1e6, 5e6, 1e7, 5e7, 1e8, 5e8),
+    "registry",
+)

@@ -1,0 +1,23 @@
+"""Why a pull fails, whether a node or a probe saw it."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    DNS = "dns"
+    UNREACHABLE = "unreachable"
+    HTTP_ONLY = "http-only"
+    UNTRUSTED_CERTIFICATE = "untrusted-certificate"
+    UNAUTHORIZED = "unauthorized"
+    NOT_FOUND = "not-found"
+    RATE_LIMITED = "rate-limited"
+    WRONG_PLATFORM = "wrong-platform"
+    DISK_FULL = "disk-full"
+    INVALID_REFERENCE = "invalid-reference"
+    NEVER_PULL = "never-pull"
+    REGISTRY_ERROR = "registry-error"
+    CORRUPT_IMAGE = "corrupt-image"
+    INTERRUPTED = "interrupted"
+    NODE_THROTTLED = "node-throttled"
+    SLOW = "slow"
+    UNKNOWN = "unknown"

@@ -1,0 +1,252 @@
+"""The configuration file's schema. Descriptions here become the published JSON Schema."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StrictStr,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from webhook.model.patterns import Pattern, Target
+
+T = TypeVar("T")
+
+Mode = Literal["enforce", "warn", "audit"]
+Auth = Literal["secret", "anonymous", "node"]
+Http = Literal["detect", "never", "deny", "allow"]
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+# The API server gives a webhook a few seconds; a longer wait would turn every answer into a timeout.
+MAX_PROBE_WAIT = 4.0
+SYSTEM_NAMESPACES = (
+    "kube-system",
+    "kube-flannel",
+    "calico-system",
+    "calico-apiserver",
+    "tigera-operator",
+    "cilium",
+    "kube-ovn",
+)
+
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", re.ASCII)
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `500ms`, `2s` or `1m30s`."""
+    if text != "0" and (not text or _DURATION_PART.sub("", text)):
+        raise ValueError("it must be a duration such as 500ms, 2s or 1m30s")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in _DURATION_PART.findall(text))
+
+
+def _from_text(parse: Callable[[str], T]) -> PlainValidator:
+    def validate(value: object) -> T:
+        if value == 0 and not isinstance(value, bool):
+            value = "0"
+        if not isinstance(value, str):
+            raise ValueError("it must be text, such as 1s or registry.example/team; quote it if in doubt")
+        return parse(value)
+
+    return PlainValidator(validate)
+
+
+def _shaped(expression: str, what: str) -> AfterValidator:
+    def validate(value: str) -> str:
+        if len(value) > 253 or not re.fullmatch(expression, value):
+            raise ValueError(f"{value[:80]!r} is not {what}")
+        return value
+
+    return AfterValidator(validate)
+
+
+_TEXT = WithJsonSchema({"type": "string"})
+PatternField = Annotated[Pattern, _from_text(Pattern.parse), _TEXT]
+TargetField = Annotated[Target, _from_text(Target.parse), _TEXT]
+NetworkField = Annotated[Network, _from_text(ipaddress.ip_network), _TEXT]
+Duration = Annotated[float, _from_text(parse_duration), _TEXT]
+NamespaceGlob = Annotated[StrictStr, _shaped(r"[a-z0-9*?-]+", "a namespace's name, with * or ? as wildcards")]
+SecretName = Annotated[StrictStr, _shaped(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "a valid name for a Secret")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, validate_default=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        """`mirrors:` with all its entries commented out is null, and means the default."""
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+
+class Requirement(Section):
+    key: StrictStr
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[StrictStr, ...] = ()
+
+    @model_validator(mode="after")
+    def _values_fit_operator(self) -> Self:
+        if (self.operator in ("In", "NotIn")) != bool(self.values):
+            raise ValueError("In and NotIn need values; Exists and DoesNotExist take none")
+        return self
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Section):
+    """A Kubernetes label selector. An empty one matches everything."""
+
+    match_labels: dict[StrictStr, StrictStr] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+
+class Scoped(Section):
+    namespaces: tuple[NamespaceGlob, ...] | None = Field(None, description="Names or globs of namespaces.")
+    namespace_selector: Selector | None = Field(
+        None, description="Selects namespaces by label. Given both, both must match."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_empty_scope(cls, data: Any) -> Any:
+        """Read as absent, an empty scope would silently reach every namespace."""
+        if (
+            isinstance(data, dict)
+            and any(key in data and data[key] is None for key in ("namespaces", "namespaceSelector"))
+            and not (data.get("namespaces") or data.get("namespaceSelector"))
+        ):
+            raise ValueError("namespaces or namespaceSelector is empty; give it a value or remove it")
+        return data
+
+    @property
+    def is_scoped(self) -> bool:
+        return self.namespaces is not None or self.namespace_selector is not None
+
+
+class Mirror(Scoped):
+    """Sends images to mirrors. The most specific `from` wins."""
+
+    source: PatternField = Field(alias="from", description="A host, optionally with a path and a tag.")
+    to: tuple[TargetField, ...] = Field(
+        min_length=1,
+        description="Candidates in order of preference: a prefix, a template with {registry}, {path} or "
+        "{name}, or `upstream`.",
+    )
+    pull_policy: Literal["Always", "IfNotPresent"] | None = Field(
+        None, description="Replaces the imagePullPolicy of matching containers in new pods."
+    )
+
+    @model_validator(mode="after")
+    def _targets_fit_source(self) -> Self:
+        for target in self.to:
+            if (target.tag or target.digest) and not self.source.is_exact:
+                raise ValueError(f"{target} has a tag or digest, so `from` needs one too")
+            if self.source.is_exact and not target.is_upstream and not target.path:
+                raise ValueError(f"`from` names one image, so {target} needs a repository path")
+        return self
+
+
+class Registry(Section):
+    """Says how a registry is reached. For each key, the most specific `match` that sets it wins."""
+
+    match: PatternField = Field(description="A host, optionally with a path.")
+    auth: Auth | None = Field(None, description="Who has the credentials: a pull Secret, nobody or the node.")
+    http: Http | None = Field(None, description="How to treat plain HTTP.")
+
+
+class Grant(Scoped):
+    """Copies a pull Secret from pullguard's namespace to others."""
+
+    name: SecretName = Field(description="The Secret in pullguard's namespace.")
+    rename: SecretName | None = Field(None, alias="as", description="The name of the copies.")
+    covers: tuple[PatternField, ...] = Field((), description="Stands in for the Secret in offline checks.")
+
+    @model_validator(mode="after")
+    def _names_namespaces(self) -> Self:
+        if not self.is_scoped or self.namespaces == ():
+            raise ValueError('a grant needs namespaces or a namespaceSelector; namespaces: ["*"] means all')
+        return self
+
+    @property
+    def copy_name(self) -> str:
+        return self.rename or self.name
+
+
+class Exempt(Section):
+    """Left wholly alone, as is pullguard's own namespace."""
+
+    namespaces: tuple[NamespaceGlob, ...] = ()
+    images: tuple[PatternField, ...] = ()
+
+
+class Probes(Section):
+    """How pullguard asks registries about themselves."""
+
+    enabled: StrictBool = True
+    networks: tuple[NetworkField, ...] | None = Field(
+        None,
+        description="CIDRs that a probe may reach; by default all but loopback, link-local and metadata.",
+    )
+    wait: Duration = Field("1s", description="The longest an admission waits for a host never seen before.")  # type: ignore[assignment]
+    ca_file: StrictStr | None = Field(None, description="PEM certificates to trust beside the system's.")
+
+    @model_validator(mode="after")
+    def _wait_fits_timeout(self) -> Self:
+        if self.wait > MAX_PROBE_WAIT:
+            raise ValueError(
+                f"wait must be at most {MAX_PROBE_WAIT:g}s, or the API server would give up first"
+            )
+        return self
+
+
+class Rescue(Section):
+    """Moves a container that cannot pull to its next candidate."""
+
+    enabled: StrictBool = True
+
+
+class Pulls(Section):
+    """Reports on pulls under way."""
+
+    slow_after: Duration = Field("2m", description="A pull that runs this long gets an Event.")  # type: ignore[assignment]
+
+
+class Config(Section):
+    """pullguard's configuration. Every key is optional, and a list replaces its default."""
+
+    mode: Mode = Field("enforce", description="`warn` turns denials into warnings; `audit` changes no pod.")
+    mirrors: tuple[Mirror, ...] = ()
+    registries: tuple[Registry, ...] = ()
+    secrets: tuple[Grant, ...] = ()
+    exempt: Exempt = Field(default_factory=lambda: Exempt.model_validate({}))
+    keep_images: tuple[Selector, ...] = Field(
+        # These operators compare a pod's images with their own spec, and would recreate it for ever.
+        ({"matchLabels": {"cnpg.io/podRole": "instance"}}, {"matchLabels": {"application": "spilo"}}),  # type: ignore[arg-type]
+        description="Selects pods that are judged but never rewritten.",
+    )
+    system_namespaces: tuple[NamespaceGlob, ...] = Field(
+        SYSTEM_NAMESPACES, description="Pods here are rewritten but never denied."
+    )
+    probes: Probes = Field(default_factory=lambda: Probes.model_validate({}))
+    rescue: Rescue = Field(default_factory=lambda: Rescue.model_validate({}))
+    pulls: Pulls = Field(default_factory=lambda: Pulls.model_validate({}))

@@ -1,0 +1,264 @@
+"""The few fields of Kubernetes objects that pullguard reads. Everything else is skipped while decoding."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from webhook.model.names import ORIGINALS_ANNOTATION
+
+# The API groups that have served each kind of workload.
+WORKLOAD_GROUPS = {
+    "Deployment": ("apps", "extensions"),
+    "StatefulSet": ("apps",),
+    "DaemonSet": ("apps", "extensions"),
+    "ReplicaSet": ("apps", "extensions"),
+    "ReplicationController": ("",),
+    "Job": ("batch",),
+    "CronJob": ("batch",),
+}
+
+SlotKind = Literal["initContainers", "containers", "ephemeralContainers", "volumes"]
+
+
+class Fields(msgspec.Struct, rename="camel", kw_only=True, gc=False):
+    pass
+
+
+class OwnerReference(Fields):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool | None = None
+
+
+class Metadata(Fields):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[OwnerReference] | None = None
+
+    def annotation(self, key: str) -> str | None:
+        return self.annotations.get(key) if self.annotations else None
+
+    def label(self, key: str) -> str | None:
+        return self.labels.get(key) if self.labels else None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references or () if owner.controller), None)
+
+    @property
+    def owned_by_workload(self) -> bool:
+        return any(is_workload(owner.api_version, owner.kind) for owner in self.owner_references or ())
+
+
+class Object(Fields):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+
+
+class Named(Fields):
+    name: str = ""
+
+
+class Container(Fields):
+    name: str = ""
+    image: str = ""
+    image_pull_policy: str = ""
+
+
+class ImageSource(Fields):
+    reference: str = ""
+    pull_policy: str = ""
+
+
+class Volume(Fields):
+    name: str = ""
+    image: ImageSource | None = None
+
+
+class PodSpec(Fields):
+    containers: list[Container] | None = None
+    init_containers: list[Container] | None = None
+    ephemeral_containers: list[Container] | None = None
+    volumes: list[Volume] | None = None
+    image_pull_secrets: list[Named] | None = None
+    service_account_name: str = ""
+    service_account: str = ""
+    node_name: str = ""
+
+
+class Slot(msgspec.Struct, frozen=True, gc=False):
+    """One place in a pod that names an image."""
+
+    kind: SlotKind
+    index: int
+    # A volume is `volume/NAME`, since it may share its name with a container.
+    name: str
+    image: str
+    pull_policy: str
+
+    @property
+    def image_path(self) -> tuple[str | int, ...]:
+        field = ("image", "reference") if self.kind == "volumes" else ("image",)
+        return ("spec", self.kind, self.index, *field)
+
+
+class Pod(Object):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+
+    def slots(self) -> Iterator[Slot]:
+        spec = self.spec
+        lists: tuple[tuple[SlotKind, list[Container] | None], ...] = (
+            ("initContainers", spec.init_containers),
+            ("containers", spec.containers),
+            ("ephemeralContainers", spec.ephemeral_containers),
+        )
+        for kind, containers in lists:
+            for index, container in enumerate(containers or ()):
+                yield Slot(kind, index, container.name, container.image, container.image_pull_policy)
+        for index, volume in enumerate(spec.volumes or ()):
+            if source := volume.image:
+                yield Slot("volumes", index, f"volume/{volume.name}", source.reference, source.pull_policy)
+
+    @property
+    def secret_names(self) -> list[str]:
+        return [secret.name for secret in self.spec.image_pull_secrets or () if secret.name]
+
+    @property
+    def account_name(self) -> str:
+        return self.spec.service_account_name or self.spec.service_account or "default"
+
+    @property
+    def original_images(self) -> dict[str, str]:
+        """Images as they were typed, by slot name. Whoever may edit the pod can forge these."""
+        annotation = self.metadata.annotation(ORIGINALS_ANNOTATION)
+        try:
+            return msgspec.json.decode(annotation, type=dict[str, str]) if annotation else {}
+        except (msgspec.DecodeError, UnicodeError):
+            return {}
+
+
+class Waiting(Fields):
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerState(Fields):
+    waiting: Waiting | None = None
+
+
+class ContainerStatus(Fields):
+    name: str = ""
+    state: ContainerState = msgspec.field(default_factory=ContainerState)
+
+
+class PodStatus(Fields):
+    phase: str = ""
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+
+
+class LivePod(Pod):
+    """A pod with what its node reports."""
+
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    def waiting(self) -> dict[str, Waiting]:
+        """By container name; a status's own `image` may differ from the spec's."""
+        statuses = (self.status.init_container_statuses or []) + (self.status.container_statuses or [])
+        return {status.name: status.state.waiting for status in statuses if status.state.waiting}
+
+
+class JobTemplate(Fields):
+    spec: "WorkloadSpec | None" = None
+
+
+class WorkloadSpec(Fields):
+    template: Pod | None = None
+    job_template: JobTemplate | None = None
+
+
+class Workload(Object):
+    spec: WorkloadSpec = msgspec.field(default_factory=WorkloadSpec)
+
+    @property
+    def template(self) -> Pod | None:
+        job = self.spec.job_template
+        return job.spec.template if job and job.spec else self.spec.template
+
+
+class ServiceAccount(Object):
+    image_pull_secrets: list[Named] | None = None
+
+
+class Secret(Object):
+    type: str = "Opaque"
+    immutable: bool | None = None
+    data: dict[str, bytes] | None = None
+
+    def __repr__(self) -> str:
+        return f"Secret({self.metadata.namespace}/{self.metadata.name})"
+
+
+class ConfigMap(Object):
+    data: dict[str, str] | None = None
+
+
+class InvolvedObject(Fields):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    field_path: str = ""
+
+
+class EventSource(Fields):
+    component: str = ""
+    host: str = ""
+
+
+class Event(Object):
+    involved_object: InvolvedObject = msgspec.field(default_factory=InvolvedObject)
+    source: EventSource = msgspec.field(default_factory=EventSource)
+    reason: str = ""
+    message: str = ""
+    count: int = 0
+    first_timestamp: str | None = None
+    last_timestamp: str | None = None
+    event_time: str | None = None
+
+    @property
+    def time(self) -> float:
+        """When it last happened, in seconds since the epoch; 0 if it does not say."""
+        try:
+            return datetime.fromisoformat(self.last_timestamp or self.event_time or "").timestamp()
+        except ValueError:
+            return 0
+
+
+def is_workload(api_version: str, kind: str) -> bool:
+    """Custom resources reuse names such as Job and StatefulSet, so the group counts too."""
+    return api_version.rpartition("/")[0] in WORKLOAD_GROUPS.get(kind, ())
+
+
+def template_path(kind: str) -> tuple[str, ...]:
+    """Where an object of this kind keeps its pod."""
+    if kind == "Pod":
+        return ()
+    return ("spec", "jobTemplate", "spec", "template") if kind == "CronJob" else ("spec", "template")
+
+
+def without_nulls(value: Any) -> Any:
+    """In a manifest, `key:` with nothing after it means the same as no key."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [{} if item is None else without_nulls(item) for item in value]
+    return value

@@ -1,0 +1,172 @@
+"""The configuration, indexed for the questions that each pod raises."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import translate
+
+import msgspec
+
+from webhook.model.config import Auth, Config, Grant, Http, Mirror, Scoped
+from webhook.model.names import DEFAULT_NAMESPACE, MODE_LABEL, NAMESPACE_NAME_LABEL
+from webhook.model.patterns import Pattern, PatternIndex
+from webhook.model.reference import Reference, loopback_address
+from webhook.policy.builtin import BUILT_IN_AUTH
+
+MODES = ("enforce", "warn", "audit", "off")
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    name: str
+    labels: Mapping[str, str]
+    terminating: bool = False
+
+    @classmethod
+    def of(
+        cls, name: str, labels: Mapping[str, str] | None = None, *, terminating: bool = False
+    ) -> "Namespace":
+        return cls(name, {**(labels or {}), NAMESPACE_NAME_LABEL: name}, terminating)
+
+
+class Access(msgspec.Struct, frozen=True, gc=False):
+    """How an image's registry is reached."""
+
+    auth: Auth
+    http: Http
+    # The pattern that set `auth`, or None where it is the default.
+    declared_by: Pattern | None = None
+    # A loopback registry is each node's own, so what pullguard sees at that address says nothing.
+    on_node: bool = False
+
+
+class Route(msgspec.Struct, frozen=True, gc=False):
+    """The rule that matches an image, and the names that it offers, in order of preference."""
+
+    rule: Mirror
+    candidates: tuple[Reference, ...]
+    # Why there are no candidates.
+    obstacle: str = ""
+
+
+class _Globs:
+    def __init__(self, globs: Iterable[str]) -> None:
+        globs = list(globs)
+        self._names = frozenset(globs)
+        wild = [translate(glob) for glob in globs if "*" in glob or "?" in glob]
+        self._wild = re.compile("|".join(wild)) if wild else None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names or (self._wild is not None and self._wild.match(name) is not None)
+
+
+class _Scope:
+    def __init__(self, entry: Scoped) -> None:
+        self._names = None if entry.namespaces is None else _Globs(entry.namespaces)
+        self._selector = entry.namespace_selector
+
+    def includes(self, namespace: Namespace) -> bool:
+        return (self._names is None or namespace.name in self._names) and (
+            self._selector is None or self._selector.matches(namespace.labels)
+        )
+
+
+class Rules:
+    """Immutable. A new configuration makes a new one."""
+
+    def __init__(self, config: Config, home: str = DEFAULT_NAMESPACE) -> None:
+        self.config = config
+        # pullguard's own namespace, where the granted Secrets are.
+        self.home = home
+        scoped_first = sorted(config.mirrors, key=lambda rule: not rule.is_scoped)
+        self._mirrors = PatternIndex((rule.source, (rule, _Scope(rule))) for rule in scoped_first)
+        targets = [target for rule in config.mirrors for target in rule.to if not target.is_upstream]
+        self._targets = PatternIndex(
+            (prefix, True) for prefix in {target.literal_prefix for target in targets}
+        )
+        self.mirror_hosts = frozenset(target.host.lower() for target in targets)
+        self._registries = PatternIndex((entry.match, entry) for entry in config.registries)
+        built_in = [(Pattern.parse(text), auth) for text, auth in BUILT_IN_AUTH.items()]
+        self._built_in = PatternIndex((entry[0], entry) for entry in built_in)
+        patterns = [*(rule.source for rule in config.mirrors), *(entry.match for entry in config.registries)]
+        patterns += (pattern for pattern, _ in built_in)
+        # Safe as metric labels, since no pod can add to them.
+        self.named_hosts = self.mirror_hosts | {
+            pattern.host for pattern in patterns if "*" not in pattern.host
+        }
+        self._exempt_images = PatternIndex((pattern, True) for pattern in config.exempt.images)
+        self._exempt_namespaces = _Globs((home, *config.exempt.namespaces))
+        self._system_namespaces = _Globs(config.system_namespaces)
+        self._grants = [(grant, _Scope(grant)) for grant in config.secrets]
+        self._grants_by_namespace: dict[str, tuple[Namespace, dict[str, Grant]]] = {}
+
+    def mode(self, namespace: Namespace) -> str:
+        """One of `MODES`. An exempt namespace is `off`."""
+        if namespace.name in self._exempt_namespaces:
+            return "off"
+        label = namespace.labels.get(MODE_LABEL, "")
+        return label if label in MODES else self.config.mode
+
+    def is_system(self, namespace: Namespace) -> bool:
+        return namespace.name in self._system_namespaces
+
+    def is_exempt(self, image: Reference) -> bool:
+        return bool(self.config.exempt.images and self._exempt_images.matching(image))
+
+    def keeps_images(self, pod_labels: Mapping[str, str] | None) -> bool:
+        return any(selector.matches(pod_labels or {}) for selector in self.config.keep_images)
+
+    def grants(self, namespace: Namespace) -> Mapping[str, Grant]:
+        """By the name of the copy. Namespaces that are left alone get none."""
+        known = self._grants_by_namespace.get(namespace.name)
+        if known and known[0] is namespace:
+            return known[1]
+        grants: dict[str, Grant] = {}
+        for grant, scope in self._grants if self.mode(namespace) != "off" else ():
+            if scope.includes(namespace):
+                grants.setdefault(grant.copy_name, grant)
+        if len(self._grants_by_namespace) >= 20_000:
+            self._grants_by_namespace.clear()
+        self._grants_by_namespace[namespace.name] = (namespace, grants)
+        return grants
+
+    def access(self, image: Reference) -> Access:
+        auth: Auth | None = None
+        http: Http | None = None
+        declared_by = None
+        for entry in self._registries.matching(image):
+            if entry.auth and not auth:
+                auth, declared_by = entry.auth, entry.match
+            http = http or entry.http
+        if built_in := self._built_in.matching(image):
+            if not auth:
+                declared_by, auth = built_in[0]
+            return Access(auth, http or "never", declared_by)
+        loopback = loopback_address(image.registry)
+        on_node = loopback is not None and not any(
+            loopback in net for net in self.config.probes.networks or ()
+        )
+        return Access(auth or ("node" if on_node else "secret"), http or "detect", declared_by, on_node)
+
+    def route(self, image: Reference, namespace: Namespace) -> Route | None:
+        """None when no rule applies, or the image is on a mirror already."""
+        if self._targets.matching(image):
+            return None
+        for rule, scope in self._mirrors.matching(image):
+            if scope.includes(namespace) and not (rule.source.host == "*" and self._is_local(image)):
+                return self._apply(rule, image)
+        return None
+
+    def _is_local(self, image: Reference) -> bool:
+        return image.registry.lower() in self.mirror_hosts or loopback_address(image.registry) is not None
+
+    def _apply(self, rule: Mirror, image: Reference) -> Route:
+        access = self.access(image)
+        declared = access.declared_by
+        if declared and access.auth != "anonymous" and declared.specificity > rule.source.specificity:
+            return Route(
+                rule, (), f"{declared} is private (auth: {access.auth}), and the rule is less specific"
+            )
+        names = dict.fromkeys(target.apply(image, rule.source) for target in rule.to)
+        candidates = tuple(name for name in names if name is not None)
+        return Route(rule, candidates, "" if candidates else "its name on the mirror would not be valid")

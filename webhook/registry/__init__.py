@@ -1,0 +1,1 @@
+"""Talks to registries, and remembers what they and the nodes say."""

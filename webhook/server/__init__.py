@@ -1,0 +1,1 @@
+"""Flask, the AdmissionReview protocol and the HTTPS server."""
