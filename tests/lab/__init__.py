@@ -2,8 +2,10 @@
 
 from .api import ApiFailure, Reply
 from .authority import CA, Certificate
+from .balancer import Balancer
 from .cluster import Cluster
 from .images import Image
+from .node import Node, Outcome
 from .objects import deployment, pod, pull_secret
 from .ports import free_port, is_listening
 from .process import PROXY_VARIABLES, Process, clean_env
@@ -16,9 +18,12 @@ __all__ = [
     "CA",
     "PROXY_VARIABLES",
     "ApiFailure",
+    "Balancer",
     "Certificate",
     "Cluster",
     "Image",
+    "Node",
+    "Outcome",
     "Process",
     "PullResult",
     "Registry",
