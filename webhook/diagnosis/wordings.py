@@ -1,0 +1,185 @@
+"""How runtimes, registries and Go word each cause, after `mask_names`.
+
+The first entry that matches decides. Errors wrap each other, and the outer words mislead (a DNS
+failure ends in `i/o timeout`, a missing platform in `not found`), so the specific comes first.
+"""
+
+import re
+
+from webhook.diagnosis.masking import NAME, URL
+from webhook.model.causes import Cause
+
+
+def _any_of(*phrases: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w)(?:{'|'.join(phrases)})(?!\w)")
+
+
+def _status(codes: str) -> str:
+    """An HTTP status, and not a size, port or line number that looks like one."""
+    return rf"(?:http|status|statuscode|code|response|returned|error|registry|{URL})[:= ]{{1,3}}(?:{codes})"
+
+
+WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
+    (Cause.NEVER_PULL, _any_of("errimageneverpull", "pull policy of never")),
+    (Cause.NODE_THROTTLED, _any_of("qps exceeded")),
+    (Cause.SLOW, _any_of("has moved no bytes", rf"pulling image {NAME} for \d+[hms]\w*")),
+    (
+        Cause.INVALID_REFERENCE,
+        _any_of(
+            "invalidimagename|invalid reference format|failed to apply default image tag",
+            "(?:couldn't|could not|failed to|unable to|error) pars(?:e|ing) (?:image )?(?:reference|name)",
+            "repository name must|invalid repository name|not a valid repository|invalid (?:image name|tag)",
+            "invalid checksum digest (?:length|format)|unsupported digest algorithm",
+            "short name mode is enforcing|short-name resolution enforced|did not resolve to an alias",
+            "no registries configured while trying to pull an unqualified image",
+        ),
+    ),
+    (
+        Cause.DISK_FULL,
+        _any_of(
+            "no space left|not enough (?:disk |free )?space|disk quota exceeded|enospc|disk (?:is )?full",
+            "(?:insufficient|out of) disk space|free data blocks which is less than",
+        ),
+    ),
+    (
+        Cause.WRONG_PLATFORM,
+        _any_of(
+            "no match for platform|no matching manifest|no supported platform|cannot be used on this platform",
+            "no image found in (?:manifest list|image index)|no manifest found for platform",
+            "does not (?:match|provide) the (?:specified|expected|detected host) platform",
+            "operating system (?:is not supported|does not match)|is incompatible with a",
+            "exec format error|mismatched image platform|cannot load (?:linux|windows) image on",
+        ),
+    ),
+    (
+        Cause.RATE_LIMITED,
+        _any_of(
+            "toomanyrequests|too_many_requests|too many requests|rate[ -]?limit(?:ed|s)?",
+            "(?:rate|quota|data limit|request limit|pull limit) exceeded|throttlingexception",
+            "(?:egress|ingress) is over the account limit|exceeded (?:the |its )?quota",
+            _status("429"),
+        ),
+    ),
+    # What goes wrong between a node and its proxy says nothing about the registry's scheme.
+    (Cause.UNREACHABLE, _any_of("proxyconnect tcp: tls: (?:first|oversized) record")),
+    (
+        Cause.HTTP_ONLY,
+        _any_of(
+            "gave http response to https client|first record does not look like a tls handshake",
+            "oversized record received|wrong version number",
+        ),
+    ),
+    (
+        Cause.UNTRUSTED_CERTIFICATE,
+        _any_of(
+            "x509|failed to verify certificate|signed by unknown authority|certificate verify failed",
+            "certificate (?:has expired|is not valid|is valid for|is not trusted)|self[ -]signed certificate",
+            "tls: (?:bad|unknown|expired|revoked) certificate|tls: certificate required",
+            "failed to parse certificate",
+        ),
+    ),
+    (
+        Cause.DNS,
+        _any_of(
+            f"lookup {NAME}(?: on|:)|(?:tcp|udp)[46]?: lookup|no such host|server misbehaving|nxdomain|servfail",
+            "failure in name resolution|name or service not known|(?:could not|unable to) resolve host",
+            "no address associated with hostname|getaddrinfow?|name does not resolve",
+        ),
+    ),
+    # The kubelet lists one error for each credential. One that got in outranks one that did not.
+    (Cause.NOT_FOUND, _any_of(rf"reference {NAME}: {NAME}: not found(?=,)", "manifest unknown(?=,)")),
+    (
+        Cause.CORRUPT_IMAGE,
+        _any_of(
+            "unexpected commit (?:digest|size)|(?:layer|image|manifest|config) verification failed",
+            "(?:digest|checksum|size|diffid|crc) (?:mismatch|did not match|does not match|doesn't match)",
+            "does not match (?:provided |the |expected )?(?:manifest )?digest|failed size validation",
+            "wrong diff id|mismatched image rootfs|layers from manifest don't match|invalid diffid",
+            "invalid tar header|gzip: invalid|flate: corrupt|magic number mismatch|invalid rootfs",
+            "missing signature key|source image rejected|signaturevalidationfailed|invalid signature",
+            r"schema ?(?:version )?1|no longer supported since containerd|unsupported schema version",
+            "image format v1|manifest invalid|manifest_invalid|could not verify layer data",
+            "(?:unsupported|unknown|invalid) (?:docker v2s2 |manifest |config |layer )?media ?type(?!:? text/html)",
+            "unsupported (?:manifest|mime type|image format)|mediatype in manifest should be",
+            "max depth exceeded|number of layers and diffids",
+        ),
+    ),
+    (
+        Cause.UNREACHABLE,
+        _any_of(
+            "proxyconnect|proxy authentication required|socks connect",
+            _status("407"),
+            # Go reports a proxy's refusal of CONNECT as the bare text of its status.
+            f"(?:get|head|post) {URL}: (?:forbidden|service unavailable|bad gateway|gateway time-?out"
+            "|authenticationrequired|authorizedonly|method not allowed|tunnel or ssl forbidden)(?!:)",
+        ),
+    ),
+    (
+        Cause.REGISTRY_ERROR,
+        _any_of(
+            _status(r"5\d\d(?!\) server error)"),
+            "internal server error|bad gateway|service (?:temporarily )?unavailable|gateway time-?out",
+        ),
+    ),
+    (
+        Cause.UNAUTHORIZED,
+        _any_of(
+            _status("40[13]"),
+            "unauthori[sz]ed|unauthenticated|forbidden|insufficient_scope|not authorized|accessdenied",
+            "denied(?<!permission denied)|permissiondenied|permission_denied|no basic auth credentials",
+            "auth(?:entication|orization) (?:is )?(?:required|failed|token has expired)|bad credentials",
+            r"(?:invalid|incorrect|wrong) (?:username|password|credentials|token|auth\w*)|docker login",
+            "(?:please|must) log ?in|token (?:has |is )?expired|access to the requested resource",
+        ),
+    ),
+    (
+        Cause.UNREACHABLE,
+        _any_of(
+            "dial tcp[46]?|i/o timeout|connection (?:refused|reset|timed out|aborted)|broken pipe|connectex",
+            "no route to host|(?:network|host) is (?:unreachable|down)|tls handshake timeout|wsarecv|wsasend",
+            "waiting for connection|awaiting (?:response )?headers|forcibly closed|actively refused",
+            "cannot assign requested address|remote error: tls|bad record mac|malformed http response",
+            "server closed idle connection|connection (?:lost|broken)|operation timed out",
+            f"{URL}: (?:(?:unexpected )?eof|context deadline exceeded)",
+        ),
+    ),
+    (
+        Cause.NOT_FOUND,
+        _any_of(
+            _status("404|410"),
+            "not[ _]?found|(?:manifest|name|blob)[ _]unknown|unknown (?:blob|manifest)|no such (?:image|manifest)",
+            "does not exist|not known to registry|was deleted or has expired|could not be found|nosuchkey",
+        ),
+    ),
+    (
+        Cause.INTERRUPTED,
+        _any_of(
+            "context (?:cancell?ed|deadline exceeded)|request cancell?ed|deadlineexceeded|code = canceled",
+            "no progress|operation timeout|(?:pull|download) (?:was )?cancell?ed|signal: (?:killed|terminated)",
+            "transport is closing|error reading from server|client connection is closing",
+            "stream error|goaway|short read|while reading body|lease does not exist",
+        ),
+    ),
+    (
+        Cause.CORRUPT_IMAGE,
+        _any_of(
+            "failed to (?:register|extract|apply) layer|error processing tar file|applylayer|archive/tar",
+            "(?:unpacking|untar) failed|processing tar file|failed commit on ref",
+        ),
+    ),
+    (
+        Cause.REGISTRY_ERROR,
+        _any_of(
+            _status(r"[34]\d\d"),
+            "unexpected (?:http )?status|invalid status code|bad request|error parsing http|text/html",
+            "invalid character '.'|unexpected end of json|stopped after 10 redirects|too many redirects",
+            "unknown: unknown error|unknown: internal",
+        ),
+    ),
+    (Cause.INTERRUPTED, _any_of("unexpected eof")),
+    (
+        Cause.UNAUTHORIZED,
+        _any_of("failed to authorize|unable to retrieve auth token|error getting credentials"),
+    ),
+    (Cause.UNREACHABLE, _any_of("eof|timed out|timeout|registryunavailable|registry is unavailable")),
+)
