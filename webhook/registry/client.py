@@ -1,0 +1,157 @@
+"""Asks registries whether they are up, whether they have an image, and how large it is."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from webhook.model.causes import Cause
+from webhook.model.config import Probes
+from webhook.model.keyring import Credential
+from webhook.model.reference import DOCKER_HUB, Reference, split_port
+from webhook.registry.auth import TokenCache
+from webhook.registry.errors import ProbeForbiddenError, RegistryError
+from webhook.registry.manifests import Platform, parse_manifest
+from webhook.registry.resolver import Resolver
+from webhook.registry.session import Session, refusal
+from webhook.registry.sockets import Deadline
+from webhook.registry.transport import NotTlsError, RefusedError, Reply, Transport
+from webhook.registry.urls import Origin, Url
+
+__all__ = ["ProbeForbiddenError", "RegistryClient", "RegistryError"]
+
+T = TypeVar("T")
+
+MAX_INDEX_DEPTH = 3
+# Failures that the next credential might not meet. Some registries hide private images behind a 404.
+_DEPENDS_ON_CREDENTIAL = (Cause.UNAUTHORIZED, Cause.NOT_FOUND, Cause.RATE_LIMITED)
+
+
+class RegistryClient:
+    """Safe to share between threads. Calls raise `RegistryError` or `ProbeForbiddenError`.
+
+    A `timeout` covers the whole call, from the first DNS query to the last byte.
+    """
+
+    def __init__(self, probes: Probes, *, resolver: Resolver | None = None) -> None:
+        self._transport = Transport(probes, resolver)
+        self._tokens = TokenCache()
+
+    def ping(self, host: str, *, allow_http: bool = False, timeout: float = 5.0) -> None:
+        deadline = Deadline(timeout)
+
+        def ask(origin: Origin) -> None:
+            status = self._transport.request("GET", Url(origin, "/v2/"), {}, deadline).status
+            if status == 429 or status >= 500:
+                raise refusal(host, status)
+
+        self._over_either_scheme(host, ask, allow_http, deadline)
+
+    def check_manifest(
+        self,
+        image: Reference,
+        credentials: Sequence[Credential],
+        *,
+        allow_http: bool = False,
+        timeout: float = 10.0,
+    ) -> None:
+        """Returns if the image could be pulled. Docker Hub does not count a HEAD request as a pull."""
+
+        def ask(session: Session) -> None:
+            reply = session.manifest("HEAD", image.version)
+            _require_found(image, session.manifest("GET", image.version) if reply.status == 405 else reply)
+
+        self._with_each_credential(image, credentials, ask, allow_http, Deadline(timeout))
+
+    def blob_sizes(
+        self,
+        image: Reference,
+        credentials: Sequence[Credential],
+        platform: Platform,
+        *,
+        allow_http: bool = False,
+        timeout: float = 10.0,
+    ) -> dict[str, int]:
+        """The compressed sizes of an image's config and layers, by digest."""
+
+        def ask(session: Session) -> dict[str, int]:
+            version = image.version
+            for _ in range(MAX_INDEX_DEPTH):
+                reply = session.manifest("GET", version)
+                _require_found(image, reply)
+                if not (manifest := parse_manifest(reply.body or b"")):
+                    break
+                if manifest.config:
+                    return manifest.blobs
+                if not (entries := manifest.entries_for(platform)):
+                    raise RegistryError(Cause.WRONG_PLATFORM, f"the image is not built for {platform}")
+                version = entries[0].digest
+            raise RegistryError(Cause.REGISTRY_ERROR, f"{image.registry} sent no usable manifest")
+
+        return self._with_each_credential(image, credentials, ask, allow_http, Deadline(timeout))
+
+    def _with_each_credential(
+        self,
+        image: Reference,
+        credentials: Sequence[Credential],
+        ask: Callable[[Session], T],
+        allow_http: bool,
+        deadline: Deadline,
+    ) -> T:
+        def ask_at(origin: Origin) -> T:
+            errors = []
+            # Like the kubelet: once any credential matches, it never tries without one.
+            for credential in credentials or (None,):
+                session = Session(
+                    self._transport, self._tokens, origin, image.repository, credential, allow_http, deadline
+                )
+                try:
+                    return ask(session)
+                except RegistryError as error:
+                    if error.cause not in _DEPENDS_ON_CREDENTIAL:
+                        raise
+                    errors.append(error)
+            raise min(errors, key=lambda error: error.cause is Cause.UNAUTHORIZED)
+
+        return self._over_either_scheme(image.registry, ask_at, allow_http, deadline)
+
+    def _over_either_scheme(
+        self, host: str, ask: Callable[[Origin], T], allow_http: bool, deadline: Deadline
+    ) -> T:
+        secure, plain = _origin("https", host), _origin("http", host)
+        try:
+            return ask(secure)
+        except (NotTlsError, RefusedError) as error:
+            hints_at_http = isinstance(error, NotTlsError) or not split_port(host)[1]
+            # The failure of a token service or of a redirect's host says nothing about the registry's scheme.
+            if not (hints_at_http and error.origin == secure and self._is_registry(plain, deadline)):
+                raise
+        if not allow_http:
+            raise RegistryError(Cause.HTTP_ONLY, f"{host} answers only plain HTTP")
+        return ask(plain)
+
+    def _is_registry(self, origin: Origin, deadline: Deadline) -> bool:
+        try:
+            reply = self._transport.request("GET", Url(origin, "/v2/"), {}, deadline)
+        except (RegistryError, ProbeForbiddenError):
+            return False
+        if "Docker-Distribution-Api-Version" in reply.headers:
+            return reply.status in (200, 401, 403, 429) or reply.status >= 500
+        if reply.status == 401:
+            return "WWW-Authenticate" in reply.headers
+        # A web server that answers every path with a page is no registry.
+        return reply.status == 200 and reply.body is not None and reply.body.strip() in (b"", b"{}")
+
+
+def _origin(scheme: str, host: str) -> Origin:
+    try:
+        return Url.parse(f"{scheme}://{'registry-1.docker.io' if host == DOCKER_HUB else host}/").origin
+    except ValueError:
+        raise RegistryError(Cause.UNREACHABLE, "the registry's name or port is not valid") from None
+
+
+def _require_found(image: Reference, reply: Reply) -> None:
+    if reply.status == 404:
+        raise RegistryError(Cause.NOT_FOUND, f"{image.registry} has no such image")
+    if reply.status != 200:
+        raise refusal(image.registry, reply.status)
+    if reply.headers.get("Content-Type", "").startswith("text/html"):
+        raise RegistryError(Cause.REGISTRY_ERROR, f"{image.registry} sent a web page, not a manifest")

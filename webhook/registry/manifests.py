@@ -1,0 +1,63 @@
+"""OCI and Docker manifests and indexes, from a registry or from a node's content store."""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+MEDIA_TYPES = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+# What registries and containerd accept.
+MAX_MANIFEST_SIZE = 4 * 1024 * 1024
+
+_Digest = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9]{1,20}:[a-f0-9]{32,128}\Z")]
+
+
+class Platform(NamedTuple):
+    os: str = "linux"
+    architecture: str = "amd64"
+
+    def __str__(self) -> str:
+        return f"{self.os}/{self.architecture}"
+
+
+class _Target(msgspec.Struct, frozen=True, gc=False):
+    os: str = ""
+    architecture: str = ""
+
+
+class Descriptor(msgspec.Struct, frozen=True, gc=False):
+    digest: _Digest
+    size: Annotated[int, msgspec.Meta(ge=0, le=2**50)]
+    platform: _Target | None = None
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """An image's manifest, or an index of them."""
+
+    config: Descriptor | None = None
+    layers: tuple[Descriptor, ...] | None = None
+    manifests: tuple[Descriptor, ...] | None = None
+
+    @property
+    def blobs(self) -> dict[str, int]:
+        """The sizes of the config and the layers, by digest. A repeated layer is downloaded once."""
+        return {blob.digest: blob.size for blob in (self.config, *(self.layers or ())) if blob}
+
+    def entries_for(self, platform: Platform) -> list[Descriptor]:
+        """An index's manifests that may run there. One that names no platform fits all, and comes last."""
+        entries = self.manifests or ()
+        wanted = _Target(*platform)
+        return [entry for target in (wanted, None) for entry in entries if entry.platform == target]
+
+
+def parse_manifest(content: bytes) -> Manifest | None:
+    """None for anything else, such as an image's config or a manifest of the obsolete schema 1."""
+    try:
+        manifest = msgspec.json.decode(content, type=Manifest)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    return manifest if manifest.config or manifest.manifests is not None else None
