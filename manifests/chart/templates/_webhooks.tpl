@@ -1,0 +1,79 @@
+{{- define "pullguard.webhookMetadata" -}}
+name: pullguard
+labels:
+  {{- include "pullguard.labels" . | nindent 2 }}
+{{- if .Values.tls.certManager.enabled }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/pullguard-serving
+{{- end }}
+{{- end }}
+
+{{- /* Takes the root and a path. An empty caBundle, if rendered, would wipe the real one at each upgrade. */}}
+{{- define "pullguard.webhook" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: 5
+clientConfig:
+  service:
+    name: pullguard
+    namespace: {{ quote $root.Release.Namespace }}
+    path: {{ last . }}
+    port: 443
+  {{- with $root.Values.tls.caBundle }}
+  caBundle: {{ b64enc . }}
+  {{- end }}
+{{- end }}
+
+{{- /* Takes the root, then more namespaces to skip. */}}
+{{- define "pullguard.namespaceSelector" -}}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ prepend (rest .) (first .).Release.Namespace | uniq | toJson }}
+    - key: pullguard.io/mode
+      operator: NotIn
+      values: ["off"]
+{{- end }}
+
+{{- /* The namespaces that Fail must spare, as JSON: `names`, and a `pattern` if some are globs. */}}
+{{- define "pullguard.spared" -}}
+{{- $config := include "pullguard.config" . | fromYaml }}
+{{- $system := $config.systemNamespaces }}
+{{- if kindIs "invalid" $system }}
+  {{- $system = .Files.Get "files/system-namespaces.json" | fromJsonArray }}
+{{- end }}
+{{- $all := concat $system (($config.exempt | default dict).namespaces | default list) | toStrings | uniq }}
+{{- $names := list }}
+{{- range $all }}
+  {{- if not (regexMatch "^[a-z0-9*?-]+$" .) }}
+    {{- fail (printf "config: %q is not a namespace's name, with * or ? as wildcards" .) }}
+  {{- else if not (regexMatch "[*?]" .) }}
+    {{- $names = append $names . }}
+  {{- else if not (include "pullguard.hasCEL" $) }}
+    {{- fail (printf "failurePolicy Fail cannot spare %q before Kubernetes 1.30, since selectors have no globs: list the namespaces by name, or label them pullguard.io/mode=off" .) }}
+  {{- end }}
+{{- end }}
+{{- $pattern := printf "^(%s)$" (join "|" $all | replace "*" ".*" | replace "?" ".") }}
+{{- dict "names" $names "pattern" (ternary "" $pattern (eq (len $names) (len $all))) | toJson }}
+{{- end }}
+
+{{- /* A condition that raises an error skips the webhook, so every optional field is guarded. */}}
+{{- define "pullguard.imagesChanged" -}}
+matchConditions:
+  - name: new-pod-or-new-image
+    expression: >-
+      oldObject == null
+      {{- range list "containers" "initContainers" "ephemeralContainers" }}
+      || (has(object.spec.{{ . }}) ? object.spec.{{ . }}.map(c, has(c.image) ? c.image : '') : [])
+      != (has(oldObject.spec.{{ . }}) ? oldObject.spec.{{ . }}.map(c, has(c.image) ? c.image : '') : [])
+      {{- end }}
+{{- end }}
+
+{{- define "pullguard.podRule" -}}
+- apiGroups: [""]
+  apiVersions: [v1]
+  resources: [pods{{ if eq . "UPDATE" }}, pods/ephemeralcontainers{{ end }}]
+  operations: [{{ . }}]
+{{- end }}

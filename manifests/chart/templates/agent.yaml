@@ -1,0 +1,110 @@
+{{- if .Values.agent.enabled -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pullguard-agent
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "pullguard.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pullguard-agent
+  labels:
+    {{- include "pullguard.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pullguard-agent
+  labels:
+    {{- include "pullguard.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pullguard-agent
+subjects:
+  - kind: ServiceAccount
+    name: pullguard-agent
+    namespace: {{ quote .Release.Namespace }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: pullguard-agent
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "pullguard.labels" . | nindent 4 }}
+spec:
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 25%
+  selector:
+    matchLabels:
+      {{- include "pullguard.selector" "agent" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "pullguard.selector" "agent" | nindent 8 }}
+    spec:
+      serviceAccountName: pullguard-agent
+      enableServiceLinks: false
+      {{- include "pullguard.pullSecrets" . }}
+      securityContext:
+        # Root owns the socket, so no capability is needed.
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: agent
+          image: {{ include "pullguard.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [pullguard]
+          args:
+            - agent
+            - {{ printf "--socket=/run/containerd/%s" (base .Values.agent.socket) | quote }}
+            - --stall-after={{ .Values.agent.stallAfter }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- include "pullguard.apiServerEnv" . }}
+          resources:
+            {{- toYaml .Values.agent.resources | nindent 12 }}
+          securityContext:
+            {{- include "pullguard.containerSecurity" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: containerd
+              mountPath: /run/containerd
+              readOnly: true
+              # Otherwise the containers' mounts below it would stay pinned here after they end.
+              mountPropagation: HostToContainer
+      volumes:
+        # The directory, since a restarted containerd makes a new socket. Without one, the agent idles.
+        - name: containerd
+          hostPath:
+            path: {{ dir .Values.agent.socket | quote }}
+            type: DirectoryOrCreate
+      {{- with .Values.agent.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.agent.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}

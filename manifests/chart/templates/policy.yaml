@@ -1,0 +1,98 @@
+{{- /* Takes two CEL maps, then the keys in which they may differ. */}}
+{{- define "pullguard.sameExcept" -}}
+{{- $new := index . 0 }}
+{{- $old := index . 1 }}
+{{- $free := slice . 2 | toJson | replace "\"" "'" | replace "," ", " -}}
+{{ $new }}.all(k, k in {{ $free }} || (k in {{ $old }} && {{ $new }}[k] == {{ $old }}[k]))
+&& {{ $old }}.all(k, k in {{ $free }} || k in {{ $new }})
+{{- end }}
+
+{{- if and .Values.admissionPolicy.enabled (include "pullguard.hasCEL" .) -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pullguard
+  labels:
+    {{- include "pullguard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [secrets]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [UPDATE]
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        resourceNames: [pullguard]
+        operations: [UPDATE]
+  matchConditions:
+    # An error here would refuse everybody's writes.
+    - name: written-by-pullguard
+      expression: >-
+        has(request.userInfo.username)
+        && request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:pullguard'
+  variables:
+    - name: resource
+      expression: request.resource.resource
+    # Untyped, so that fields can be walked: one that Kubernetes adds later is covered too.
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    - name: newAnnotations
+      expression: variables.new.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: variables.old.metadata.?annotations.orValue({})
+  validations:
+    - message: pullguard may write only its own copies of pull Secrets, and its certificate
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'secrets' || [variables.new, variables.old].all(s, s == null
+        {{- if not (include "pullguard.suppliedCertificate" .) }}
+        || (request.namespace == '{{ .Release.Namespace }}' && s.metadata.name == 'pullguard-tls'
+        && s.type == 'kubernetes.io/tls')
+        {{- end }}
+        || (s.type in ['kubernetes.io/dockerconfigjson', 'kubernetes.io/dockercfg']
+        && s.metadata.?labels[?'pullguard.io/copy'].orValue('') == 'true'
+        && s.metadata.?annotations[?'pullguard.io/source'].hasValue()))
+    - message: pullguard may change nothing in a pod's spec but images
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'pods' || (
+        {{- include "pullguard.sameExcept" (list "variables.new.spec" "variables.old.spec" "containers" "initContainers") | nindent 8 }}
+        && ['containers', 'initContainers'].all(field, !(field in variables.new.spec)
+        || variables.new.spec[field].all(new, variables.old.spec[field].exists(old, new.name == old.name &&
+        {{- include "pullguard.sameExcept" (list "new" "old" "image") | nindent 8 }}))))
+    - message: pullguard may change no metadata but its own annotations
+      reason: Forbidden
+      expression: >-
+        variables.resource == 'secrets' || (
+        {{- include "pullguard.sameExcept" (list "variables.new.metadata" "variables.old.metadata" "annotations" "generation" "managedFields") | nindent 8 }}
+        &&
+        {{- include "pullguard.sameExcept" (list "variables.newAnnotations" "variables.oldAnnotations" "pullguard.io/original-images" "pullguard.io/rescue") | nindent 8 }})
+    - message: pullguard may change nothing in its webhooks but caBundle
+      reason: Forbidden
+      expression: >-
+        variables.resource in ['secrets', 'pods'] || (
+        size(variables.new.webhooks) == size(variables.old.webhooks)
+        && variables.new.webhooks.all(new, variables.old.webhooks.exists(old, new.name == old.name &&
+        {{- include "pullguard.sameExcept" (list "new" "old" "clientConfig") | nindent 8 }}
+        &&
+        {{- include "pullguard.sameExcept" (list "new.clientConfig" "old.clientConfig" "caBundle") | nindent 8 }})))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pullguard
+  labels:
+    {{- include "pullguard.labels" . | nindent 4 }}
+spec:
+  policyName: pullguard
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,98 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: localhost/pullguard
+  tag: ""  # the chart's appVersion
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in pullguard's namespace. Its own pods are never rewritten and get no Secret otherwise.
+  pullSecrets: []
+
+# The configuration file: a map, or text (--set-file config=config.yaml). Changes need no restart.
+config:
+# enforce, warn or audit. Overrides `mode` in the configuration, whose default is enforce.
+mode: ""
+
+# Fail refuses new pods while pullguard is down, except in its own, the system and the exempt
+# namespaces and those labelled pullguard.io/mode=off. Every other webhook always fails open.
+failurePolicy: Ignore
+
+# Limits what pullguard's account may write, on Kubernetes 1.30 and later.
+admissionPolicy:
+  enabled: true
+
+# By default pullguard makes and renews its own certificates.
+tls:
+  certManager:
+    enabled: false
+    issuerRef: {}  # empty: a self-signed CA made for the purpose
+  # Or a kubernetes.io/tls Secret of your own for pullguard.NAMESPACE.svc, and the PEM of its CA.
+  secretName: ""
+  caBundle: ""
+
+# How probes reach registries.
+probes:
+  caBundle: ""  # PEM certificates to trust beside the system's
+  httpProxy: ""
+  httpsProxy: ""
+  noProxy: []  # the API server is always added
+
+# Runs on the host network and on unready nodes, to mirror the network plugin's own images.
+bootstrap: false
+# Where pullguard finds the API server, if not through the `kubernetes` Service.
+apiServer:
+  host: ""
+  port: 6443
+
+replicas: 2
+ports:
+  webhook: 8443
+  metrics: 8080
+# No CPU limit: throttling would delay every pod in the cluster.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+priorityClassName: ""  # empty: the chart makes the class `pullguard`
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+podLabels: {}
+podAnnotations: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+
+monitoring:
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+# Reports the bytes of each pull. It runs as root with containerd's socket, which controls the node.
+agent:
+  enabled: false
+  socket: /run/containerd/containerd.sock
+  stallAfter: 1m
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+    limits:
+      memory: 192Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists

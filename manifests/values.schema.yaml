@@ -1,0 +1,107 @@
+# The source of chart/values.schema.json. generate.py adds `config` from the code.
+$schema: http://json-schema.org/draft-07/schema#
+type: object
+additionalProperties: false
+$defs:
+  names: {type: array, items: {type: string, minLength: 1}}
+  labels: {type: object, additionalProperties: {type: string}}
+  objects: {type: array, items: {type: object}}
+  port: {type: integer, minimum: 1024, maximum: 65535}
+  duration: {type: string, pattern: "^([0-9]+(ms|s|m|h))+$"}
+  pem: {type: string, pattern: "^$|-----BEGIN CERTIFICATE-----"}
+  proxy: {type: string, pattern: "^$|^https?://"}
+  optional:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: {type: boolean}
+      labels: {$ref: "#/$defs/labels"}
+properties:
+  # Helm passes these two to a chart that is another's dependency.
+  global: {type: object}
+  enabled: {type: boolean}
+  image:
+    type: object
+    additionalProperties: false
+    required: [repository]
+    properties:
+      repository: {type: string, minLength: 1}
+      tag: {type: string}
+      digest: {type: string, pattern: "^(sha256:[0-9a-f]{64})?$"}
+      pullPolicy: {enum: [Always, IfNotPresent, Never]}
+      pullSecrets: {$ref: "#/$defs/names"}
+  mode: {enum: ["", enforce, warn, audit]}
+  failurePolicy: {enum: [Ignore, Fail]}
+  admissionPolicy:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: {type: boolean}
+  tls:
+    type: object
+    additionalProperties: false
+    properties:
+      certManager:
+        type: object
+        additionalProperties: false
+        properties:
+          enabled: {type: boolean}
+          issuerRef:
+            type: object
+            additionalProperties: false
+            properties: {name: {type: string}, kind: {type: string}, group: {type: string}}
+      secretName: {type: string}
+      caBundle: {$ref: "#/$defs/pem"}
+  probes:
+    type: object
+    additionalProperties: false
+    properties:
+      caBundle: {$ref: "#/$defs/pem"}
+      httpProxy: {$ref: "#/$defs/proxy"}
+      httpsProxy: {$ref: "#/$defs/proxy"}
+      noProxy: {$ref: "#/$defs/names"}
+  bootstrap: {type: boolean}
+  apiServer:
+    type: object
+    additionalProperties: false
+    properties:
+      host: {type: string}
+      port: {type: integer, minimum: 1, maximum: 65535}
+  replicas: {type: integer, minimum: 0}
+  ports:
+    type: object
+    additionalProperties: false
+    properties:
+      webhook: {$ref: "#/$defs/port"}
+      metrics: {$ref: "#/$defs/port"}
+  resources: {type: object}
+  priorityClassName: {type: string}
+  podSecurityContext: {type: object}
+  podLabels: {$ref: "#/$defs/labels"}
+  podAnnotations: {$ref: "#/$defs/labels"}
+  nodeSelector: {$ref: "#/$defs/labels"}
+  tolerations: {$ref: "#/$defs/objects"}
+  affinity: {type: object}
+  monitoring:
+    type: object
+    additionalProperties: false
+    properties:
+      serviceMonitor:
+        type: object
+        additionalProperties: false
+        properties:
+          enabled: {type: boolean}
+          interval: {$ref: "#/$defs/duration"}
+          labels: {$ref: "#/$defs/labels"}
+      alerts: {$ref: "#/$defs/optional"}
+      dashboard: {$ref: "#/$defs/optional"}
+  agent:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: {type: boolean}
+      socket: {type: string, pattern: "^(/[^/]+){2,}$"}
+      stallAfter: {$ref: "#/$defs/duration"}
+      resources: {type: object}
+      nodeSelector: {$ref: "#/$defs/labels"}
+      tolerations: {$ref: "#/$defs/objects"}
