@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from string import ascii_uppercase
 
 import yaml
 
@@ -38,6 +39,7 @@ def generated() -> Iterator[tuple[Path, str]]:
     yield MANIFESTS / "config.schema.json", _json(config_schema)
     yield CHART / "values.schema.json", _json(_values_schema(config_schema))
     yield CHART / "files/system-namespaces.json", _json(SYSTEM_NAMESPACES)
+    yield CHART / "files/dashboard.json", _json(_dashboard())
 
     current = {"namespace.yaml": NAMESPACE} | _render("1.30.0")
     for name, text in current.items():
@@ -58,6 +60,39 @@ def _values_schema(config_schema: dict) -> dict:
     config = {key: value for key, value in config_schema.items() if not key.startswith("$")}
     schema["properties"]["config"] = config | {"type": ["object", "string", "null"]}
     return schema | {"$defs": schema["$defs"] | config_schema["$defs"]}
+
+
+def _dashboard() -> dict:
+    panels = []
+    for number, (title, row) in enumerate(yaml.safe_load((MANIFESTS / "dashboard.yaml").read_text()).items()):
+        top, width = number * 9, 24 // len(row)
+        panels.append({"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": 24, "h": 1}})
+        for column, panel in enumerate(row):
+            panels.append(
+                _graph(**panel) | {"gridPos": {"x": column * width, "y": top + 1, "w": width, "h": 8}}
+            )
+    return {
+        "uid": "pullguard",
+        "title": "pullguard",
+        "schemaVersion": 39,
+        "time": {"from": "now-6h", "to": "now"},
+        "refresh": "1m",
+        "templating": {"list": [{"name": "datasource", "type": "datasource", "query": "prometheus"}]},
+        "panels": [{"id": number} | panel for number, panel in enumerate(panels, 1)],
+    }
+
+
+def _graph(title: str, queries: dict[str, str], unit: str = "short") -> dict:
+    return {
+        "type": "timeseries",
+        "title": title,
+        "datasource": {"type": "prometheus", "uid": "${datasource}"},
+        "fieldConfig": {"defaults": {"unit": unit, "min": 0}},
+        "targets": [
+            {"refId": letter, "legendFormat": legend, "expr": query}
+            for letter, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False)
+        ],
+    }
 
 
 def _render(kubernetes: str, *flags: str) -> dict[str, str]:

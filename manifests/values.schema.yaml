@@ -72,6 +72,7 @@ properties:
     type: object
     additionalProperties: false
     properties:
+      service: {type: integer, minimum: 1, maximum: 65535}
       webhook: {$ref: "#/$defs/port"}
       metrics: {$ref: "#/$defs/port"}
   resources: {type: object}

@@ -45,6 +45,7 @@ apiServer:
 
 replicas: 2
 ports:
+  service: 443
   webhook: 8443
   metrics: 8080
 # No CPU limit: throttling would delay every pod in the cluster.

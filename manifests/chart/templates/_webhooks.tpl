@@ -19,7 +19,7 @@ clientConfig:
     name: pullguard
     namespace: {{ quote $root.Release.Namespace }}
     path: {{ last . }}
-    port: 443
+    port: {{ $root.Values.ports.service }}
   {{- with $root.Values.tls.caBundle }}
   caBundle: {{ b64enc . }}
   {{- end }}

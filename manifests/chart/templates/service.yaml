@@ -11,7 +11,7 @@ spec:
     {{- include "pullguard.selector" "server" | nindent 4 }}
   ports:
     - name: webhook
-      port: 443
+      port: {{ .Values.ports.service }}
       targetPort: webhook
     - name: metrics
       port: 8080

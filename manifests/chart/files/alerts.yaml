@@ -1,0 +1,72 @@
+# A Prometheus rule file. It expects the job `pullguard`, which the chart's ServiceMonitor gives.
+groups:
+  - name: pullguard
+    rules:
+      - alert: PullguardDown
+        expr: absent(up{job="pullguard"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of pullguard answers. New pods get no mirror or Secret, or are refused under Fail.
+      - alert: PullguardFailingOpen
+        # The API server's own count, which also sees a blocked port or a wrong caBundle.
+        expr: sum by (name) (rate(apiserver_admission_webhook_fail_open_count{name=~".+[.]pullguard[.]io"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server's calls to {{ $labels.name }} fail, and it admits without them.
+      - alert: PullguardAdmissionErrors
+        expr: sum(rate(pullguard_admissions_total{result="error"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Reviews end in internal errors. The log has the tracebacks.
+      - alert: PullguardAdmissionSlow
+        expr: histogram_quantile(0.9, sum by (le) (rate(pullguard_admission_duration_seconds_bucket[5m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One review in ten takes over a second. The API server gives up after five.
+      - alert: PullguardConfigInvalid
+        expr: min(pullguard_config_valid) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The configuration is bad. The last good one is in force, but a new replica cannot start.
+      - alert: PullguardCertificateExpiring
+        # A replica that has no certificate yet reports 0.
+        expr: min(pullguard_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The serving certificate expires within a week and has not been renewed.
+      - alert: PullguardNoLeader
+        expr: max(pullguard_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica holds the Lease, so no Secret is copied and no pod is rescued.
+      - alert: PullguardWatchFailing
+        expr: sum by (resource) (rate(pullguard_watch_failures_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The watch of {{ $labels.resource }} keeps breaking, so decisions may rest on old facts.
+      - alert: PullguardMirrorDown
+        expr: min by (registry) (pullguard_mirror_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The mirror {{ $labels.registry }} is down. New pods go to the next candidate, if there is one.
+      - alert: PullguardPullsFailing
+        # Every replica sees every failure, so they are not added up.
+        expr: max by (registry, cause) (rate(pullguard_pull_failures_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pulls from {{ $labels.registry }} keep failing ({{ $labels.cause }}). Run pullguard diagnose -A.
+      - alert: PullguardRescueExhausted
+        expr: sum(increase(pullguard_rescues_total{result="exhausted"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A stuck container failed on every candidate. Run pullguard diagnose -A.

@@ -1,0 +1,205 @@
+"""What the chart renders. tests/e2e/test_install.py shows what the API server makes of it."""
+
+import base64
+import re
+
+import pytest
+import yaml
+
+from tests.manifests.chart import RenderError, find, kustomize, pod_spec, render, webhooks
+from webhook.model.config import Config
+from webhook.model.names import CONFIG_KEY, MODE_LABEL, NAMESPACE_NAME_LABEL
+
+FAIL = {"failurePolicy": "Fail"}
+CONFIG_TEXT = """\
+# Our mirror.
+mirrors:
+  - {from: docker.io, to: [harbor.example/hub]}
+systemNamespaces: [cni]
+"""
+
+
+def config_text(objects) -> str:
+    return find(objects, "ConfigMap")["data"][CONFIG_KEY]
+
+
+def selected(hook, operator, key=NAMESPACE_NAME_LABEL) -> list[str]:
+    terms = hook["namespaceSelector"]["matchExpressions"]
+    (values,) = (term["values"] for term in terms if (term["key"], term["operator"]) == (key, operator))
+    return values
+
+
+def environment(spec) -> dict:
+    return {variable["name"]: variable.get("value") for variable in spec["containers"][0]["env"]}
+
+
+def test_by_default_every_webhook_fails_open_and_has_no_ca_bundle():
+    objects = render()
+    hooks = webhooks(objects)
+
+    assert {name: hook["clientConfig"]["service"]["path"] for name, hook in hooks.items()} == {
+        "mutate": "/mutate",
+        **dict.fromkeys(["validate", "updates", "workloads", "config"], "/validate"),
+    }
+    for hook in hooks.values():
+        assert (hook["failurePolicy"], hook["sideEffects"], hook["timeoutSeconds"]) == ("Ignore", "None", 5)
+        assert "caBundle" not in hook["clientConfig"]
+    assert hooks["mutate"]["reinvocationPolicy"] == "IfNeeded"
+    assert config_text(objects) == "mode: enforce\n"
+
+
+def test_a_configuration_file_keeps_its_text_and_restarts_nothing(tmp_path):
+    (tmp_path / "config.yaml").write_text(CONFIG_TEXT)
+    objects = render(FAIL, f"--set-file=config={tmp_path / 'config.yaml'}")
+
+    assert config_text(objects) == CONFIG_TEXT
+    assert selected(webhooks(objects)["system"], "In") == ["cni"]
+    assert find(objects, "Deployment") == find(render(), "Deployment")
+
+
+@pytest.mark.parametrize("config", [CONFIG_TEXT, yaml.safe_load(CONFIG_TEXT)], ids=["text", "map"])
+def test_mode_and_the_probes_ca_are_merged_into_the_configuration(config, ca):
+    objects = render({"config": config, "mode": "warn", "probes": {"caBundle": ca.pem}})
+
+    assert yaml.safe_load(config_text(objects)) == yaml.safe_load(CONFIG_TEXT) | {
+        "mode": "warn",
+        "probes": {"caFile": "/etc/pullguard/ca.pem"},
+    }
+    assert find(objects, "ConfigMap")["data"]["ca.pem"] == ca.pem
+
+
+def test_the_configuration_may_set_the_mode_itself():
+    assert config_text(render({}, "--set=config.mode=audit")) == "mode: audit\n"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        {"exempt": {"namespaces": ["ci"]}},
+        {"systemNamespaces": ["cni", "123"]},
+        "systemNamespaces:\nexempt:",
+    ],
+    ids=["default", "exempt", "replaced", "empty-keys"],
+)
+def test_fail_spares_the_namespaces_that_the_server_does(config):
+    parsed = Config.model_validate(yaml.safe_load(config) if isinstance(config, str) else config)
+    spared = [*parsed.system_namespaces, *parsed.exempt.namespaces]
+    hooks = webhooks(render(FAIL | {"config": config}, kubernetes="1.23.0", namespace="guard"))
+
+    assert [name for name, hook in hooks.items() if hook["failurePolicy"] == "Fail"] == ["validate"]
+    assert [(rule["resources"], rule["operations"]) for rule in hooks["validate"]["rules"]] == [
+        (["pods"], ["CREATE"])
+    ]
+    assert selected(hooks["validate"], "NotIn") == ["guard", *spared]
+    assert selected(hooks["validate"], "NotIn", MODE_LABEL) == ["off"]
+    assert selected(hooks["system"], "In") == spared
+
+
+def test_an_empty_list_of_system_namespaces_replaces_the_default():
+    hooks = webhooks(render(FAIL | {"config": {"systemNamespaces": []}}))
+
+    assert selected(hooks["validate"], "NotIn") == ["pullguard"]
+    assert "system" not in hooks
+
+
+def test_fail_refuses_a_glob_where_no_condition_can_express_it():
+    globbed = {"config": {"exempt": {"namespaces": ["ci-*"]}}}
+
+    assert "ci-*" in config_text(render(globbed, kubernetes="1.29.9"))
+    with pytest.raises(RenderError, match=r'cannot spare "ci-\*" before Kubernetes 1.30'):
+        render(FAIL | globbed, kubernetes="1.29.9")
+
+
+def test_old_clusters_get_no_field_that_they_lack():
+    newer = "matchConditions|ValidatingAdmissionPolicy|unhealthyPodEvictionPolicy"
+
+    assert not re.findall(newer, str(render(FAIL, kubernetes="1.23.0")))
+    assert not re.findall(newer, str(kustomize("manifests/legacy")))
+    assert set(re.findall(newer, str(render(kubernetes="v1.30.2-eks-1552ad0")))) == set(newer.split("|"))
+
+
+def test_old_clusters_select_our_config_map_by_its_labels():
+    objects = render(kubernetes="1.23.0")
+    wanted = webhooks(objects)["config"]["objectSelector"]["matchLabels"]
+
+    assert wanted.items() <= find(objects, "ConfigMap")["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"failurePolicy": "fail"}, "failurePolicy"),
+        ({"config": {"mirors": []}}, "mirors"),
+        ({"config": {"mirrors": [{"from": "docker.io"}]}}, "missing property 'to'"),
+        ({"config": "mode: ["}, "config is not a YAML map"),
+        ({"config": {"systemNamespaces": ["a')"]}} | FAIL, "is not a namespace's name"),
+        ({"tls": {"secretName": "mine"}}, "go together"),
+        ({"tls": {"secretName": "mine", "certManager": {"enabled": True}}}, "excludes"),
+    ],
+)
+def test_bad_values_are_refused(values, complaint):
+    with pytest.raises(RenderError, match=complaint):
+        render(values)
+
+
+def test_the_image_and_its_secret_reach_both_workloads():
+    digest = "sha256:" + "a" * 64
+    image = {"repository": "harbor.example/pullguard", "tag": "7", "digest": digest, "pullSecrets": ["robot"]}
+    objects = render({"image": image, "agent": {"enabled": True}})
+
+    for spec in pod_spec(objects), pod_spec(objects, "DaemonSet", "pullguard-agent"):
+        assert spec["containers"][0]["image"] == f"harbor.example/pullguard:7@{digest}"
+        assert spec["imagePullSecrets"] == [{"name": "robot"}]
+
+
+def test_the_api_server_bypasses_the_proxy():
+    probes = {"httpsProxy": "http://proxy.example:3128", "noProxy": [".corp.example"]}
+    variables = environment(pod_spec(render({"probes": probes, "apiServer": {"host": "api.example"}})))
+
+    assert variables["NO_PROXY"] == "$(KUBERNETES_SERVICE_HOST),.corp.example"
+    assert variables["KUBERNETES_SERVICE_HOST"] == "api.example"
+    # The kubelet expands only variables that come earlier.
+    assert list(variables).index("KUBERNETES_SERVICE_HOST") < list(variables).index("NO_PROXY")
+
+
+def test_bootstrap_needs_no_network_plugin():
+    objects = render({"bootstrap": True, "tolerations": [{"key": "mine", "operator": "Exists"}]})
+    spec = pod_spec(objects)
+
+    assert (spec["hostNetwork"], spec["dnsPolicy"]) == (True, "Default")
+    assert {"mine", "node.kubernetes.io/not-ready"} <= {entry["key"] for entry in spec["tolerations"]}
+    assert find(objects, "Deployment")["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+
+
+def test_cert_manager_issues_the_mounted_secret_for_the_service_name():
+    issuer = {"name": "corporate", "kind": "ClusterIssuer"}
+    objects = render({"tls": {"certManager": {"enabled": True, "issuerRef": issuer}}}, namespace="guard")
+    certificate = find(objects, "Certificate", "pullguard-serving")["spec"]
+
+    assert (certificate["dnsNames"], certificate["issuerRef"]) == (["pullguard.guard.svc"], issuer)
+    assert pod_spec(objects)["volumes"][-1]["secret"]["secretName"] == certificate["secretName"]
+    assert "Issuer" not in {obj["kind"] for obj in objects}
+    for kind in "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration":
+        annotations = find(objects, kind)["metadata"]["annotations"]
+        assert annotations == {"cert-manager.io/inject-ca-from": "guard/pullguard-serving"}
+
+
+def test_a_supplied_certificate_takes_away_the_rights_to_manage_one(ca):
+    objects = render({"tls": {"secretName": "mine", "caBundle": ca.pem}})
+    bundles = {hook["clientConfig"]["caBundle"] for hook in webhooks(objects).values()}
+
+    assert bundles == {base64.b64encode(ca.pem.encode()).decode()}
+    assert "--tls-cert=/etc/pullguard-tls/tls.crt" in pod_spec(objects)["containers"][0]["args"]
+    assert "webhookconfigurations" not in str(find(objects, "ClusterRole"))
+    assert "pullguard-tls" not in str(find(objects, "ValidatingAdmissionPolicy"))
+
+
+def test_the_agent_finds_a_moved_socket():
+    objects = render({"agent": {"enabled": True, "socket": "/run/k3s/containerd/k3s.sock"}})
+    spec = pod_spec(objects, "DaemonSet", "pullguard-agent")
+    (container,) = spec["containers"]
+
+    assert spec["volumes"][0]["hostPath"]["path"] == "/run/k3s/containerd"
+    assert f"--socket={container['volumeMounts'][0]['mountPath']}/k3s.sock" in container["args"]
