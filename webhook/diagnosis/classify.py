@@ -32,9 +32,11 @@ _IMAGE = r"([\w\[][\w.:/@\[\]-]{0,1023}+)"
 _NAMINGS = tuple(
     re.compile(expression, re.ASCII)
     for expression in (
-        r"(?:[Ii]mage(?: tag| reference| name)?|resolve reference) \\{0,7}[\"“]([^\"”\\\n]{1,1024}+)\\{0,7}[\"”]",
+        r"(?:[Ii]mage(?: tag| reference| name)?|resolve reference) "
+        r"\\{0,7}[\"“]([^\"”\\\n]{1,1024}+)\\{0,7}[\"”]",
         r"\bimage=\\{0,7}\"([^\"\\\n]{1,1024}+)\\{0,7}\"",
-        rf"(?:manifest for|access denied for|pull failed for|source docker://|[Nn]o such image:) ?{_IMAGE}",
+        r"(?:(?<!matching )manifest for |access denied for |pull failed for |source docker://|such image: )"
+        + _IMAGE,
         rf"(?:[Pp]ull(?:ing)? image|Error: image|unknown: artifact) (?=[\w-]{{1,255}}+[./:][\w\[]){_IMAGE}",
     )
 )

@@ -12,40 +12,48 @@ from webhook.model.text import hide_password, shell_word
 
 _RUNTIMES = ("containerd", "cri-o", "docker")
 
+SANDBOX_FIX = """This is the sandbox (pause) image, which every pod on the node needs.
+The runtime's configuration names it, so no webhook or pull Secret reaches it. To mirror it on the node:
+  pullguard export containerd    # or crio, or docker"""
+
 _FIXES = {
-    Cause.DNS: """The node cannot resolve a name. Pulls use the node's /etc/resolv.conf, not the cluster's DNS.
+    Cause.DNS: """The node cannot resolve a name. Pulls use its /etc/resolv.conf, not the cluster's DNS.
 Check the spelling of {host}, then on the node:
   getent hosts {hostname}""",
-    Cause.UNREACHABLE: """The node cannot connect to {host}, or to its token or storage host. Try it on the node:
+    Cause.UNREACHABLE: """The node cannot connect to {host}, or to its token or storage host. On the node:
   curl -sSv -m 10 {ping}
 Open the firewall, set HTTPS_PROXY for the runtime's service, or add a mirror under `mirrors`.""",
-    Cause.HTTP_ONLY: "{host} speaks only plain HTTP. Give it TLS, or allow HTTP on every node and set "
+    Cause.HTTP_ONLY: "{host} speaks only plain HTTP.\nGive it TLS, or allow HTTP on every node and set "
     "`http: allow` for it under `registries`.",
-    Cause.UNTRUSTED_CERTIFICATE: "The node does not trust the certificate of {host}. Renew one that has "
-    "expired or lacks that name; for a private CA or a proxy's, install ca.crt on every node.",
-    Cause.UNAUTHORIZED: """{host} refused access: credentials are missing or wrong, or the repository does not exist.
-Check the name, then give the pod a pull Secret:
+    Cause.UNTRUSTED_CERTIFICATE: "The node does not trust the certificate of {host}.\nRenew one that has "
+    "expired or lacks that name.\nFor a private CA or a proxy's, install ca.crt on every node.",
+    Cause.UNAUTHORIZED: """{host} refused access: credentials are missing or wrong.
+A repository that does not exist looks the same, so check the name. Then give the pod a pull Secret:
 {login}""",
-    Cause.NOT_FOUND: """{host} has no such repository or tag. Correct the name or push the image. To list the tags:
+    Cause.NOT_FOUND: """{host} has no such repository or tag.
+Correct the name or push the image. To list the tags:
   skopeo list-tags {repository}""",
-    Cause.RATE_LIMITED: """{host} limits how much may be pulled. Add a mirror under `mirrors`, or log in for a higher limit:
+    Cause.RATE_LIMITED: """{host} limits how much may be pulled.
+Add a mirror under `mirrors`, or log in for a higher limit:
 {login}""",
     Cause.WRONG_PLATFORM: """The image is not built for this node's OS and architecture. Compare the two:
   skopeo inspect --raw {source}
   kubectl get nodes -L kubernetes.io/os,kubernetes.io/arch
 Build it for that platform, or give the pod a nodeSelector on those labels.""",
     Cause.DISK_FULL: "The node's disk is full. Enlarge it, or remove unused images on the node.",
-    Cause.INVALID_REFERENCE: "Correct the image's name{problem}. The form is registry/path:tag; look for an "
+    Cause.INVALID_REFERENCE: "Correct the image's name{problem}.\nThe form is registry/path:tag; look for an "
     "empty or unexpanded template value.",
-    Cause.NEVER_PULL: """imagePullPolicy is Never, and the node lacks the image. Set IfNotPresent, or load it there:
+    Cause.NEVER_PULL: """imagePullPolicy is Never, and the node lacks the image.
+Set IfNotPresent, or load the image there:
   kind load docker-image {image}    # or: minikube image load {image}""",
-    Cause.REGISTRY_ERROR: """{host}, or a proxy before it, answers with an error. Check its status page or logs:
+    Cause.REGISTRY_ERROR: """{host}, or a proxy before it, answers with an error.
+Check its status page or logs:
   curl -sSi -m 10 {ping}
 The kubelet keeps trying. A second candidate under `mirrors` lets pods start meanwhile.""",
-    Cause.CORRUPT_IMAGE: """The image is damaged, in a format that the runtime refuses, or fails the signature policy.
+    Cause.CORRUPT_IMAGE: """The image is damaged, in an unsupported format, or fails the signature policy.
 Rebuild and push it, or purge it from the mirror that serves it. To test it away from the node:
   skopeo copy {source} dir:image-copy""",
-    Cause.INTERRUPTED: "The pull was cut off, usually by a timeout on a large image or a slow link. Use a "
+    Cause.INTERRUPTED: "The pull was cut off, usually by a timeout on a large image or a slow link.\nUse a "
     "nearer mirror, or allow more time on the node.",
     Cause.NODE_THROTTLED: """The kubelet limits how many pulls start each second, and retries by itself.
 If it recurs, raise these in the kubelet's configuration:
@@ -54,21 +62,22 @@ If it recurs, raise these in the kubelet's configuration:
     Cause.SLOW: """The pull is slow or stalled, or queued behind another on its node. To watch it:
   pullguard pulls --watch{scope}
 Add a nearer mirror under `mirrors`. `serializeImagePulls: false` lets a kubelet pull several at once.""",
-    Cause.UNKNOWN: """The message does not say why. Look for a Failed event, or pull on the node to see the error:
+    Cause.UNKNOWN: """The message does not say why.
+Look for a Failed event, or pull on the node to see the error:
   kubectl get events{scope} --field-selector reason=Failed
   sudo crictl pull {image}""",
 }
 
 _LOGIN = """\
-  kubectl create secret docker-registry registry-login{scope} --docker-server={server} \
+  kubectl create secret docker-registry registry-login{scope} --docker-server={quoted_host} \
 --docker-username="$REGISTRY_USER" --docker-password="$REGISTRY_PASSWORD"
 List it in the pod's imagePullSecrets, or grant it under `secrets`, and recreate the pod."""
 
 _ON_THE_NODE = {
     Cause.HTTP_ONLY: {
         "containerd": """With containerd, whose registry config_path must be /etc/containerd/certs.d:
-  sudo mkdir -p /etc/containerd/certs.d/{folder}
-  echo {hosts_toml} | sudo tee /etc/containerd/certs.d/{folder}/hosts.toml""",
+  sudo mkdir -p /etc/containerd/certs.d/{quoted_host}
+  echo {hosts_toml} | sudo tee /etc/containerd/certs.d/{quoted_host}/hosts.toml""",
         "cri-o": """With CRI-O:
   printf '%s\\n' '[[registry]]' {location} 'insecure = true' | sudo tee -a \
 /etc/containers/registries.conf.d/insecure.conf
@@ -78,9 +87,9 @@ _ON_THE_NODE = {
     },
     Cause.UNTRUSTED_CERTIFICATE: {
         "containerd": """With containerd, whose registry config_path must be /etc/containerd/certs.d:
-  sudo install -D -m 644 ca.crt /etc/containerd/certs.d/{folder}/ca.crt""",
-        "cri-o": "With CRI-O:\n  sudo install -D -m 644 ca.crt /etc/containers/certs.d/{folder}/ca.crt",
-        "docker": "With Docker:\n  sudo install -D -m 644 ca.crt /etc/docker/certs.d/{folder}/ca.crt",
+  sudo install -D -m 644 ca.crt /etc/containerd/certs.d/{quoted_host}/ca.crt""",
+        "cri-o": "With CRI-O:\n  sudo install -D -m 644 ca.crt /etc/containers/certs.d/{quoted_host}/ca.crt",
+        "docker": "With Docker:\n  sudo install -D -m 644 ca.crt /etc/docker/certs.d/{quoted_host}/ca.crt",
     },
     Cause.DISK_FULL: {
         "containerd": "With containerd:\n  sudo crictl rmi --prune; df -h /var/lib/containerd",
@@ -88,7 +97,7 @@ _ON_THE_NODE = {
         "docker": "With Docker:\n  sudo docker image prune --all; df -h /var/lib/docker",
     },
     Cause.INTERRUPTED: {
-        "containerd": 'With containerd, in /etc/containerd/config.toml:\n  image_pull_progress_timeout = "15m"',
+        "containerd": 'With containerd, in its config.toml:\n  image_pull_progress_timeout = "15m"',
         "cri-o": 'With CRI-O, under [crio.image] in /etc/crio/crio.conf:\n  pull_progress_timeout = "15m"',
         "docker": "With Docker, in the kubelet's configuration:\n  runtimeRequestTimeout: 15m",
     },
@@ -113,10 +122,9 @@ def _blanks(image: str | None, namespace: str | None) -> dict[str, str]:
     endpoint = "registry-1.docker.io" if host == DOCKER_HUB else host
     blanks = {
         "host": host,
-        "folder": shell_word(host),
+        "quoted_host": shell_word(host),
         "hostname": shell_word(split_port(endpoint)[0]),
         "ping": shell_word(f"https://{endpoint}/v2/"),
-        "server": shell_word(host),
         "hosts_toml": shell_word(f'server = "http://{host}"'),
         "location": shell_word(f'location = "{host}"'),
         "image": shell_word(image) if image and reference else "IMAGE",

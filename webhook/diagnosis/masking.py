@@ -21,7 +21,7 @@ _TOKEN = re.compile(r"[^\s\"'`<>()\[\]{},;]++")
 _NAME_MARK = re.compile(r"[/\\.:@-]")
 _WORDS_WITH_MARKS = frozenset(
     {"i/o", "net/http", "archive/tar", "text/html", "input/output", "http/1.x", "http/2"}
-    | {"short-name", "rate-limit", "rate-limited", "time-out", "self-signed", "hcsshim::processbaselayer"}
+    | {"short-name", "rate-limit", "rate-limited", "time-out", "self-signed", "re-exec"}
 )
 
 

@@ -44,7 +44,8 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
     (
         Cause.WRONG_PLATFORM,
         _any_of(
-            "no match for platform|no matching manifest|no supported platform|cannot be used on this platform",
+            "no match for platform|no matching manifest|no supported platform",
+            "cannot be used on this platform",
             "no image found in (?:manifest list|image index)|no manifest found for platform",
             "does not (?:match|provide) the (?:specified|expected|detected host) platform",
             "operating system (?:is not supported|does not match)|is incompatible with a",
@@ -81,7 +82,8 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
     (
         Cause.DNS,
         _any_of(
-            f"lookup {NAME}(?: on|:)|(?:tcp|udp)[46]?: lookup|no such host|server misbehaving|nxdomain|servfail",
+            f"lookup {NAME}(?: on|:)|(?:tcp|udp)[46]?: lookup|no such host",
+            "server misbehaving|nxdomain|servfail",
             "failure in name resolution|name or service not known|(?:could not|unable to) resolve host",
             "no address associated with hostname|getaddrinfow?|name does not resolve",
         ),
@@ -99,7 +101,8 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
             "missing signature key|source image rejected|signaturevalidationfailed|invalid signature",
             r"schema ?(?:version )?1|no longer supported since containerd|unsupported schema version",
             "image format v1|manifest invalid|manifest_invalid|could not verify layer data",
-            "(?:unsupported|unknown|invalid) (?:docker v2s2 |manifest |config |layer )?media ?type(?!:? text/html)",
+            "(?:unsupported|unknown|invalid) (?:docker v2s2 |manifest |config |layer )?"
+            "media ?type(?!:? text/html)",
             "unsupported (?:manifest|mime type|image format)|mediatype in manifest should be",
             "max depth exceeded|number of layers and diffids",
         ),
@@ -143,19 +146,24 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
             f"{URL}: (?:(?:unexpected )?eof|context deadline exceeded)",
         ),
     ),
+    # containerd ends this in `not found`, but the registry, or a proxy, answered with a web page.
+    (Cause.REGISTRY_ERROR, _any_of("media type text/html")),
     (
         Cause.NOT_FOUND,
         _any_of(
             _status("404|410"),
-            "not[ _]?found|(?:manifest|name|blob)[ _]unknown|unknown (?:blob|manifest)|no such (?:image|manifest)",
-            "does not exist|not known to registry|was deleted or has expired|could not be found|nosuchkey",
+            "not[ _]?found|(?:manifest|name|blob)[ _]unknown|unknown (?:blob|manifest)",
+            "no such (?:image|manifest)|(?:couldn't|could not|unable to) find (?:the )?(?:tag|manifest)",
+            "(?<!lease )does not exist|not known to registry|was deleted or has expired",
+            "could not be found|nosuchkey",
         ),
     ),
     (
         Cause.INTERRUPTED,
         _any_of(
             "context (?:cancell?ed|deadline exceeded)|request cancell?ed|deadlineexceeded|code = canceled",
-            "no progress|operation timeout|(?:pull|download) (?:was )?cancell?ed|signal: (?:killed|terminated)",
+            "no progress|operation timeout|(?:pull|download) (?:was )?cancell?ed",
+            "signal: (?:killed|terminated)|unexpected end of stream",
             "transport is closing|error reading from server|client connection is closing",
             "stream error|goaway|short read|while reading body|lease does not exist",
         ),
@@ -163,8 +171,9 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
     (
         Cause.CORRUPT_IMAGE,
         _any_of(
-            "failed to (?:register|extract|apply) layer|error processing tar file|applylayer|archive/tar",
-            "(?:unpacking|untar) failed|processing tar file|failed commit on ref",
+            "failed to (?:register|extract|apply) layer|applylayer|archive/tar",
+            "(?:unpacking|untar) failed|untar (?:error|exit|re-exec)|processing tar file",
+            "failed commit on ref",
         ),
     ),
     (

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from tests.diagnosis.samples import DESCRIBE, EVENTS, IMAGE, REFUSED, stuck_pod
+from webhook.cli import pullguard
+
+
+def diagnose(content, *flags):
+    return CliRunner().invoke(pullguard, ["diagnose", "-f", "-", *flags], input=content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json(encoding):
+    result = diagnose(DESCRIBE.replace("\n", "\r\n").encode(encoding), "-o", "json")
+    (failure,) = json.loads(result.stdout)["failures"]
+    assert result.exit_code == 1
+    assert "docker-registry registry-login -n shop --docker-server=registry.example" in failure.pop("fix")
+    assert failure == {
+        "namespace": "shop",
+        "pod": "web-0",
+        "container": "app",
+        "image": IMAGE,
+        "cause": "unauthorized",
+        "evidence": f'Failed to pull image "{IMAGE}": {REFUSED}',
+    }
+
+
+def test_many_pods_with_one_cause_are_one_group():
+    pods = {"kind": "List", "items": [stuck_pod(f"web-{number}") for number in range(12)]}
+    output = diagnose(yaml.safe_dump(pods)).stdout
+    assert output.startswith("unauthorized (12 pods)\n")
+    assert output.count("Fix:") == 1
+    assert "and 2 more" in output
+
+
+@pytest.mark.parametrize(("flags", "pod"), [(["-n", "ops"], "job-2"), (["pod/web-1"], "web-1")])
+def test_a_pod_or_namespace_narrows_a_paste(flags, pod):
+    assert [each["pod"] for each in json.loads(diagnose(EVENTS, "-ojson", *flags).stdout)["failures"]] == [
+        pod
+    ]
+
+
+def test_nothing_failing():
+    result = diagnose("web-0 1/1 Running 0 5m\n", "-o", "json")
+    assert (result.exit_code, json.loads(result.stdout)) == (0, {"failures": []})
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        ("Hello\n\nkind: Pod\nmetadata:\n  name: a: b\n", "<stdin>:5: not valid YAML"),
+        ('{"kind": "Pod", "metadata": {', "not valid YAML"),
+        ("kind: Pod\nspec: 3\n", "not a valid Pod"),
+        ("kind: Pod\nspec: &a [*a]\n", "nested more than"),
+        (b"\x7fELF\x02\x01\x01\0\0\0", "not text"),
+    ],
+)
+def test_bad_input(content, error):
+    result = diagnose(content)
+    assert result.exit_code == 2
+    assert error in result.stderr
+
+
+@pytest.mark.parametrize("output", ["table", "json"])
+def test_escapes_and_credentials_stay_off_the_terminal(output):
+    message = 'Get "https://blobs.example/a?sig=hush": \x1b]0;title\x07 i/o timeout'
+    pod = stuck_pod("web\x1b[2J", image="ann:hush@registry.example/web", message=message)
+    result = diagnose(json.dumps(pod), "-o", output)
+    assert "unreachable" in result.stdout
+    assert "hush" not in result.stdout
+    assert "\x1b" not in result.stdout
+
+
+def test_a_paste_does_not_load_the_cluster_client():
+    command = [sys.executable, "-X", "importtime", "-m", "webhook", "diagnose", "-f", "-"]
+    done = subprocess.run(command, input=DESCRIBE, capture_output=True, text=True)
+    assert "unauthorized" in done.stdout
+    assert "kubernetes" not in done.stderr

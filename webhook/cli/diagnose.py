@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import click
+
+from webhook.cli import options
+from webhook.cli.printing import print_json, print_table, styled
+from webhook.diagnosis.failures import Failure, explain, grouped, most_telling
+from webhook.diagnosis.paste import read_paste
+from webhook.diagnosis.sightings import Sighting
+from webhook.files.documents import parse_documents
+from webhook.files.manifests import unpack
+from webhook.files.text import read_text, source_name
+from webhook.model.errors import InputError
+
+MAX_PODS_SHOWN = 10
+
+
+@click.command("diagnose")
+@click.argument("pod", required=False)
+@options.namespace
+@options.all_namespaces
+@click.option(
+    "-f",
+    "--filename",
+    "filenames",
+    multiple=True,
+    type=click.Path(allow_dash=True, dir_okay=False),
+    help="Text to read instead of a cluster, or - for standard input. May be repeated.",
+)
+@options.kubeconfig
+@options.context
+@options.output("table", "json")
+def command(
+    pod: str | None,
+    namespace: str | None,
+    all_namespaces: bool,
+    filenames: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+    output: str,
+) -> None:
+    """Explain why a pull fails, and how to fix it.
+
+    Reads the cluster, or pasted text: `kubectl describe pod`, `kubectl get events`, pods as YAML or JSON,
+    or one error line. Exits with 1 when a pull is failing.
+
+    \b
+    Examples:
+      pullguard diagnose                      the pods of the current namespace
+      pullguard diagnose web-0 -n shop
+      pullguard diagnose -A -o json
+      kubectl describe pod web-0 | pullguard diagnose -f -
+    """
+    pod = pod and pod.removeprefix("pod/").removeprefix("pods/")
+    if pod and all_namespaces:
+        raise click.UsageError("a pod is in one namespace; use -n instead of -A")
+    if filenames:
+        sightings = most_telling(sighting for path in filenames for sighting in _read(path))
+        failures = [
+            explain(replace(each, namespace=each.namespace or namespace))
+            for each in sightings
+            if _fits(each.pod, pod) and (all_namespaces or _fits(each.namespace, namespace))
+        ]
+        place = ", ".join(map(source_name, filenames))
+    else:
+        from webhook.cluster.failures import find_failures
+
+        api = options.connect(kubeconfig, context)
+        namespace = None if all_namespaces else namespace or api.namespace
+        failures = find_failures(api, namespace, pod)
+        place = f"the pod {pod}" if pod else f"the namespace {namespace}" if namespace else "any namespace"
+    if output == "json":
+        print_json({"failures": failures})
+    elif not failures:
+        click.echo(styled(f"No failing pull in {place}."))
+    else:
+        for number, group in enumerate(grouped(failures)):
+            click.echo("\n" * bool(number), nl=False)
+            _print_group(group)
+    click.get_current_context().exit(1 if failures else 0)
+
+
+def _read(path: str) -> list[Sighting]:
+    source, text = source_name(path), read_text(path, lenient=True)
+    if "\0" in text:
+        raise InputError(f"{source}: this is not text")
+    return read_paste(
+        text, lambda block: [item.data for each in parse_documents(block, source) for item in unpack(each)]
+    )
+
+
+def _fits(found: str | None, wanted: str | None) -> bool:
+    return not found or not wanted or found == wanted
+
+
+def _print_group(group: list[Failure]) -> None:
+    first, pods = group[0], len({(each.namespace, each.pod) for each in group})
+    click.echo(styled(first.cause, "red", bold=True) + (f" ({pods} pods)" if pods > 1 else ""))
+    rows = [
+        [name or "-" for name in (each.namespace, each.pod, each.container, each.image)] for each in group
+    ]
+    print_table(("NAMESPACE", "POD", "CONTAINER", "IMAGE"), rows[:MAX_PODS_SHOWN], indent="  ")
+    if len(rows) > MAX_PODS_SHOWN:
+        click.echo(f"  ... and {len(rows) - MAX_PODS_SHOWN} more; -o json lists them all")
+    for title, text in (("Evidence:", first.evidence), ("Fix:", first.fix)):
+        click.echo("  " + styled(title, bold=True))
+        for line in text.split("\n"):
+            click.echo("    " + styled(line, "cyan" if line.startswith(" ") else None))

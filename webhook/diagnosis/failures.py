@@ -1,0 +1,122 @@
+"""Boils sightings down to one failure for each image of each pod."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+import msgspec
+
+from webhook.diagnosis.classify import named_runtime
+from webhook.diagnosis.fixes import SANDBOX_FIX, fix_for
+from webhook.diagnosis.redaction import redact
+from webhook.diagnosis.sightings import Sighting, image_key
+from webhook.model.causes import Cause
+
+MAX_EVIDENCE_LENGTH = 1200
+
+_Pod = tuple[str | None, str | None]
+_NO_POD: _Pod = (None, None)
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """An entry of `diagnose -o json`."""
+
+    namespace: str | None
+    pod: str | None
+    container: str | None
+    image: str | None
+    cause: Cause
+    evidence: str
+    fix: str
+
+
+def most_telling(sightings: Iterable[Sighting]) -> list[Sighting]:
+    """From sightings in the order that they happened, those that explain what still fails."""
+    histories: dict[_Pod, dict[str | None, list[Sighting]]] = defaultdict(dict)
+    for sighting in sightings:
+        _record(histories[sighting.namespace, sighting.pod], sighting)
+    pods = {pod: _best_by_image(images) for pod, images in histories.items()}
+    loose = pods.pop(_NO_POD, {})
+    pods = {pod: images for pod, images in pods.items() if images}
+    _attach(loose, pods)
+    return [sighting for images in (*pods.values(), loose) for sighting in images.values()]
+
+
+def explain(sighting: Sighting, *, runtime: str | None = None, notices: Iterable[str] = ()) -> Failure:
+    runtime = runtime or named_runtime(sighting.message)
+    fix = fix_for(sighting.cause, sighting.image, namespace=sighting.namespace, runtime=runtime)
+    return Failure(
+        sighting.namespace,
+        sighting.pod,
+        sighting.container,
+        sighting.image and redact(sighting.image),
+        sighting.cause,
+        _excerpt(redact(sighting.message)),
+        "\n".join([*([SANDBOX_FIX] if sighting.is_sandbox else []), *notices, fix]),
+    )
+
+
+def grouped(failures: Iterable[Failure]) -> list[list[Failure]]:
+    """Failures that one fix cures, the largest group first."""
+    groups: dict[tuple[Cause, str], list[Failure]] = defaultdict(list)
+    for failure in failures:
+        groups[failure.cause, failure.fix].append(failure)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _record(images: dict[str | None, list[Sighting]], sighting: Sighting) -> None:
+    key = image_key(sighting.image)
+    if sighting.reason in ("Pulled", "PullRescued"):
+        images.pop(key, None)
+        images.pop(None, None)
+    elif sighting.reason == "PullProgress":
+        while images.get(key) and images[key][-1].reason == "PullStalled":
+            images[key].pop()
+    else:
+        images.setdefault(key, []).append(sighting)
+
+
+def _best_by_image(images: dict[str | None, list[Sighting]]) -> dict[str | None, Sighting]:
+    best = {key: _best(history) for key, history in images.items() if history}
+    if None in best and len(best) > 1:
+        # `Error: ErrImagePull`, or a runtime's error on a line of its own.
+        unnamed = best[None]
+        if len(best) == 2:
+            key = next(key for key in best if key is not None)
+            if best[key].cause in (Cause.UNKNOWN, unnamed.cause) or best[key].weight < unnamed.weight:
+                best[key] = _best([best.pop(None), best[key]])
+        if unnamed.weight < 4 or any(best[key].cause is unnamed.cause for key in best if key is not None):
+            best.pop(None, None)
+    return best
+
+
+def _attach(loose: dict[str | None, Sighting], pods: dict[_Pod, dict[str | None, Sighting]]) -> None:
+    """Gives messages that name no pod to the pods they must be about, and takes them out of `loose`."""
+    used = set()
+    for images in pods.values():
+        for key, sighting in images.items():
+            match = key
+            if len(loose) == 1 and (key is None or (None in loose and len(pods) == len(images) == 1)):
+                match = next(iter(loose))
+            if match in loose:
+                images[key] = _best([loose[match], sighting])
+                used.add(match)
+    for key in used:
+        del loose[key]
+
+
+def _best(history: list[Sighting]) -> Sighting:
+    """The latest of the most telling, with the names that any of them knew."""
+    return replace(
+        max(reversed(history), key=lambda sighting: sighting.weight),
+        namespace=next((each.namespace for each in history if each.namespace), None),
+        pod=next((each.pod for each in history if each.pod), None),
+        container=next((each.container for each in history if each.container), None),
+        image=next((each.image for each in history if each.image is not None), None),
+    )
+
+
+def _excerpt(message: str) -> str:
+    """Keeps both ends: the image comes first, and the cause last."""
+    message, half = " ".join(message.split()), MAX_EVIDENCE_LENGTH // 2
+    return message if len(message) <= MAX_EVIDENCE_LENGTH else f"{message[:half]} ... {message[-half:]}"

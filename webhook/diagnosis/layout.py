@@ -1,0 +1,63 @@
+"""Undoes what terminals, chats and web pages do to kubectl's output."""
+
+import re
+from collections.abc import Iterator
+
+EVENT_ROW = re.compile(r"\b(?:Normal|Warning)[ |]{1,3}+([A-Z][A-Za-z]{2,60}+)(?= |$)")
+POD_HEADING = re.compile(r"\bName: ([^\s:]{1,253}+) Namespace: ([^\s:]{1,63}+)")
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}+[mK]")
+_QUOTE_MARKS = re.compile(r"^(?:> ?)++", re.MULTILINE)
+_SPLIT_HEADING = re.compile(r"\b(Name: [^\s:]{1,253}+)\n++(?=Namespace: )")
+_AGE = r"(?:\d{1,9}+[smhdy]){1,3}+|<unknown>|<invalid>"
+# In text that lost its line breaks, where a row or a pod's description must have begun.
+_LOST_BREAK = re.compile(
+    rf" (?=Name: \S{{1,253}}+ Namespace: |(?:Normal|Warning) [A-Z][A-Za-z]{{2,60}}+ (?:{_AGE}))"
+    rf"| (?=(?:{_AGE}) (?:\(x\d{{1,9}}+ over \w{{1,20}}+\) )?"
+    r"(?:Normal|Warning) [A-Z]\w{2,60}+ [A-Za-z]{1,30}+/)"
+)
+_TERMINAL_WIDTHS = range(60, 260)
+
+
+def tidy_lines(text: str) -> Iterator[str]:
+    """Lines with single spaces and straight quotes, one for each Event."""
+    text = _QUOTE_MARKS.sub("", _COLOUR.sub("", text)).replace("&quot;", '"')
+    text = text.replace("“", '"').replace("”", '"')
+    text = "\n".join(" ".join(line.split()) for line in _unwrapped(text.split("\n")))
+    for line in _SPLIT_HEADING.sub(r"\1 ", text).split("\n"):
+        yield from _restore_breaks(line)
+
+
+def _restore_breaks(line: str) -> Iterator[str]:
+    # `kubectl get events -A` puts the namespace first, where it looks like the end of the row before.
+    has_namespaces = "NAMESPACE LAST SEEN" in line
+    if len(EVENT_ROW.findall(line)) + len(POD_HEADING.findall(line)) < 2 and not has_namespaces:
+        yield line
+        return
+    namespace = ""
+    *rows, last = _LOST_BREAK.split(line)
+    for row in rows:
+        row, _, following = row.rpartition(" ") if has_namespaces else (row, "", "")
+        yield f"{namespace} {row}".strip()
+        namespace = following
+    yield f"{namespace} {last}".strip()
+
+
+def _unwrapped(lines: list[str]) -> Iterator[str]:
+    """A terminal breaks long lines in mid-word, and all at the same column."""
+    width = max(map(len, lines))
+    full = [line for line in lines if len(line) == width]
+    cut_short = full[0].count('"') % 2 == 1 or (width == 80 and EVENT_ROW.search(full[0]) is not None)
+    wrapped = width in _TERMINAL_WIDTHS and (len(full) > 1 or cut_short)
+    parts: list[str] = []
+    for line in lines:
+        if parts and not (wrapped and len(parts[-1]) == width and not _starts_row(line, parts[0])):
+            yield "".join(parts)
+            parts = []
+        parts.append(line)
+    yield "".join(parts)
+
+
+def _starts_row(line: str, previous: str) -> bool:
+    alike = re.sub(r"\d", "0", line[:8]) == re.sub(r"\d", "0", previous[:8])
+    return alike or EVENT_ROW.search(" ".join(line.split())) is not None

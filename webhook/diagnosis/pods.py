@@ -1,0 +1,157 @@
+"""What pods' statuses and Events say. The status tells what fails now, and the Events tell why."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import msgspec
+
+from webhook.diagnosis.classify import PULL_FAILURE_REASONS, named_image
+from webhook.diagnosis.sightings import (
+    RESCUE_REASONS,
+    SANDBOX_REASON,
+    SLOW_AFTER,
+    Sighting,
+    image_key,
+    is_about_pull,
+)
+from webhook.model.objects import ContainerStatus, Event, LivePod, PodStatus, Waiting
+from webhook.model.reference import looks_like_host
+
+FIELD_PATH = re.compile(r"spec\.(?:init|ephemeral)?[cC]ontainers\{([\w.-]{1,253}+)\}")
+
+_STARTING = ("ContainerCreating", "PodInitializing")
+
+
+class _Status(PodStatus):
+    ephemeral_container_statuses: list[ContainerStatus] | None = None
+
+
+class ReportedPod(LivePod):
+    """Also reads the statuses of ephemeral containers, which can be explained though never rescued."""
+
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    def states(self) -> dict[str, Waiting | None]:
+        """By container name. None is a container that has started, and so has its image."""
+        status = self.status
+        lists = (
+            status.init_container_statuses,
+            status.container_statuses,
+            status.ephemeral_container_statuses,
+        )
+        return {each.name: each.state.waiting for statuses in lists for each in statuses or ()}
+
+
+def sightings_of(
+    pods: Iterable[ReportedPod], events: Iterable[Event], now: float | None
+) -> Iterator[Sighting]:
+    """Events count on their own only where their pod is not given. Without `now`, no pull is timed."""
+    by_pod: dict[tuple[str, str], list[Event]] = defaultdict(list)
+    for event in sorted(events, key=_order):
+        if event.involved_object.kind in ("Pod", ""):
+            by_pod[event.involved_object.namespace, event.involved_object.name].append(event)
+    for pod in pods:
+        named = by_pod.pop((pod.metadata.namespace, pod.metadata.name), [])
+        # A StatefulSet's new pod has the name, and so the Events, of the one before it.
+        own = [event for event in named if event.involved_object.uid in ("", pod.metadata.uid)]
+        if not pod.metadata.deletion_timestamp:
+            yield from _of_pod(pod, own if pod.metadata.uid else named, now)
+    for orphans in by_pod.values():
+        yield from (_of_event(event) for event in orphans if is_about_pull(event.reason, event.message))
+
+
+def _order(event: Event) -> tuple[float, bool]:
+    """Times are whole seconds, and within one a pull starts before it ends."""
+    return event.time, event.reason != "Pulling"
+
+
+def _of_event(event: Event) -> Sighting:
+    about = event.involved_object
+    container = FIELD_PATH.fullmatch(about.field_path)
+    names = about.namespace or None, about.name or None, container[1] if container else None
+    return Sighting(event.reason, event.message, *names).with_named_image()
+
+
+def _of_pod(pod: ReportedPod, events: list[Event], now: float | None) -> Iterator[Sighting]:
+    namespace, name = pod.metadata.namespace or None, pod.metadata.name or None
+    images = {slot.name: slot.image for slot in pod.slots()}
+    volumes = {image_key(slot.image): slot for slot in pod.slots() if slot.kind == "volumes"}
+    states = pod.states()
+    if not states and pod.status.phase in ("", "Pending"):
+        states = dict.fromkeys(images, Waiting(reason="ContainerCreating"))
+    by_image: dict[str | None, list[Event]] = defaultdict(list)
+    for event in events:
+        if event.reason not in RESCUE_REASONS:
+            by_image[image_key(named_image(event.message))].append(event)
+    for container, waiting in states.items():
+        if waiting is None:
+            continue
+        named = named_image(waiting.message)
+        image = images.get(container, named)
+        # An image volume's failure shows in the status of the container that mounts it.
+        if volume := volumes.get(image_key(named)):
+            container, image = volume.name, volume.image
+        status = Sighting(
+            waiting.reason, waiting.message or waiting.reason, namespace, name, container, image
+        )
+        yield from _of_container(status, by_image[image_key(image)] if image else [], now)
+    if all(waiting and waiting.reason in _STARTING for waiting in states.values()):
+        yield from _of_sandbox(events)
+
+
+def _of_container(status: Sighting, events: list[Event], now: float | None) -> Iterator[Sighting]:
+    pulled = max((index for index, event in enumerate(events) if event.reason == "Pulled"), default=-1)
+    events = events[pulled + 1 :]
+    history = [
+        replace(status, reason=event.reason, message=event.message)
+        for event in events
+        if is_about_pull(event.reason, event.message) and event.reason != SANDBOX_REASON
+    ]
+    if status.reason in PULL_FAILURE_REASONS and not _is_stale(status):
+        # The status keeps the last failure while a retry runs, so a stall of that retry is the newer.
+        stalled = bool(history) and history[-1].reason == "PullStalled"
+        yield from [status, *history] if stalled else [*history, status]
+    elif status.reason in PULL_FAILURE_REASONS and not events and pulled < 0:
+        yield replace(status, message=f"{status.reason}, but the status still describes an earlier image")
+    elif status.reason in PULL_FAILURE_REASONS or status.reason in _STARTING:
+        yield from history
+        if now is not None:
+            yield from _of_long_pull(status, events, now)
+
+
+def _is_stale(status: Sighting) -> bool:
+    """After a change of image, the kubelet shows the old failure until the new pull ends."""
+    named = named_image(status.message)
+    if not named or not status.image or image_key(named) == image_key(status.image):
+        return False
+    if "Back-off" in status.message:
+        return True
+    # Docker may leave the tag out, and CRI-O may look for a short name on any registry.
+    host, slash, _ = status.image.partition("/")
+    if slash and looks_like_host(host):
+        return not status.image.startswith(
+            (f"{named}:", f"{named}@", f"docker.io/{named}", f"docker.io/library/{named}")
+        )
+    return "docker://" not in status.message and not status.image.startswith((f"{named}:", f"{named}@"))
+
+
+def _of_long_pull(status: Sighting, events: list[Event], now: float) -> Iterator[Sighting]:
+    started = max((event.time for event in events if event.reason == "Pulling"), default=0)
+    if started and now - started >= SLOW_AFTER:
+        minutes, seconds = divmod(int(now - started), 60)
+        progress = [event for event in events if event.reason == "PullProgress" and event.time >= started]
+        so_far = "," + progress[-1].message.rpartition('":')[2] if progress else ""
+        message = f'Pulling image "{status.image}" for {minutes}m{seconds}s{so_far}'
+        yield replace(status, reason="SlowPull", message=message)
+
+
+def _of_sandbox(events: list[Event]) -> Iterator[Sighting]:
+    # The kubelet turns to a container's image only once the sandbox exists.
+    for event in reversed(events):
+        if event.reason in ("Pulling", "Pulled"):
+            return
+        if event.reason == SANDBOX_REASON and is_about_pull(event.reason, event.message):
+            yield _of_event(event)
+            return

@@ -1,0 +1,76 @@
+"""One thing that a status, an Event or a line of text says about a pull."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from webhook.diagnosis.classify import PULL_FAILURE_REASONS, classify, named_image
+from webhook.model.causes import Cause
+from webhook.model.reference import try_reference
+
+# As long as the server waits, by default, before it posts `SlowPull`.
+SLOW_AFTER = 120
+SANDBOX_REASON = "FailedCreatePodSandBox"
+# Our own Events. They quote failures of several images, so they are never classified.
+RESCUE_REASONS = ("PullRescued", "RescueExhausted")
+
+_PULL_WORDS = re.compile(
+    r"pull(?:ing|ed)? (?:and unpack |the )?image|image ?pull|sandbox image|default image tag|inspect image"
+    r"|pull policy of Never|ErrImageNeverPull|InvalidImageName|ImageInspectError",
+    re.IGNORECASE,
+)
+_SANDBOX_WORDS = re.compile(
+    r"sandbox image|create (?:pod )?sandbox|pod sandbox|CreatePodSandbox", re.IGNORECASE
+)
+# Reasons that the kubelet also gives for trouble that has nothing to do with images.
+_GENERAL_REASONS = ("Failed", "BackOff", "FailedSync", "InspectFailed")
+_PROGRESS_REASONS = ("Pulled", "PullProgress", "PullStalled", "SlowPull", *RESCUE_REASONS)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    reason: str
+    message: str
+    namespace: str | None = None
+    pod: str | None = None
+    container: str | None = None
+    image: str | None = None
+
+    @cached_property
+    def cause(self) -> Cause:
+        if self.reason in RESCUE_REASONS:
+            return Cause.UNKNOWN
+        return Cause.SLOW if self.reason == "Pulling" else classify(self.message, self.reason)
+
+    @property
+    def is_sandbox(self) -> bool:
+        return self.reason == SANDBOX_REASON or _SANDBOX_WORDS.search(self.message) is not None
+
+    @property
+    def weight(self) -> int:
+        """How telling it is. A back-off or a cancelled retry is only what follows the real cause."""
+        if self.reason == "Pulling":
+            return 0
+        if self.cause is Cause.UNKNOWN:
+            return 1 if "ack-off pulling" in self.message or len(self.message.split()) < 6 else 2
+        if self.cause in (Cause.INTERRUPTED, Cause.NODE_THROTTLED) or self.reason == "SlowPull":
+            return 3
+        return 4
+
+    def with_named_image(self) -> "Sighting":
+        return replace(self, image=None if self.reason == "RescueExhausted" else named_image(self.message))
+
+
+def is_about_pull(reason: str, message: str) -> bool:
+    """Whether an Event tells how a pull went."""
+    if reason in _GENERAL_REASONS:
+        return _PULL_WORDS.search(message) is not None
+    if reason == SANDBOX_REASON:
+        return _PULL_WORDS.search(message) is not None or "docker://" in message
+    return reason in PULL_FAILURE_REASONS or reason in _PROGRESS_REASONS
+
+
+def image_key(image: str | None) -> str | None:
+    """Equal for every spelling of one image: the kubelet says `nginx`, and its runtime the full name."""
+    reference = try_reference(image) if image else None
+    return f"{reference.name} {reference.version}" if reference else image
