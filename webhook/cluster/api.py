@@ -3,19 +3,18 @@
 Its typed APIs are left out: they cost a second and 25 MB to load, and model every field.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
-from kubernetes import client, config
 
 from webhook import __version__
-from webhook.model.errors import InputError, PullguardError
+from webhook.cluster.connection import Connection, connect
+from webhook.model.errors import PullguardError
+from webhook.model.objects import Metadata
 
 T = TypeVar("T")
 
@@ -23,8 +22,6 @@ PAGE_SIZE = 500
 TIMEOUT = 10.0
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-
-_IN_CLUSTER_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class ApiError(PullguardError):
@@ -63,36 +60,16 @@ def path_of(resource: str, namespace: str | None = None, name: str | None = None
 class Api:
     """Safe to share between threads. Every call has a timeout and raises `ApiError`."""
 
-    def __init__(self, configuration: Any, namespace: str) -> None:
-        configuration.connection_pool_maxsize = 32
-        self._configuration = configuration
-        self._pool: urllib3.PoolManager = client.ApiClient(configuration).rest_client.pool_manager
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._pool = connection.pool
         # The context's namespace, or the pod's own.
-        self.namespace = namespace
+        self.namespace = connection.namespace
 
     @classmethod
     def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Api":
         """Finds the cluster as kubectl does: the flag, $KUBECONFIG, ~/.kube/config, the pod's account."""
-        configuration = client.Configuration()
-        path = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
-        found = any(Path(part).expanduser().exists() for part in path.split(os.pathsep) if part)
-        if not found and (kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
-            raise InputError(f"no kubeconfig at {path}; pass --kubeconfig or set KUBECONFIG")
-        try:
-            if not found:
-                config.load_incluster_config(configuration)
-                return cls(configuration, _IN_CLUSTER_NAMESPACE.read_text().strip())
-            merged = config.kube_config.KubeConfigMerger(path).config
-            loader = config.kube_config.KubeConfigLoader(
-                merged, active_context=context, config_base_path=None
-            )
-            loader.load_and_set(configuration)
-            return cls(configuration, loader.current_context["context"].get("namespace") or "default")
-        except (config.ConfigException, OSError) as error:
-            raise InputError(f"{path if found else 'the service account'}: {error}") from None
-        except Exception:
-            # The YAML parser's own message would quote the file, tokens included.
-            raise InputError(f"{path}: not a valid kubeconfig") from None
+        return cls(connect(kubeconfig, context))
 
     def get(self, path: str, shape: type[T], *, timeout: float = TIMEOUT) -> T | None:
         """None when there is no such object."""
@@ -154,6 +131,11 @@ class Api:
             self._request("PATCH", path, body=body, content_type=kind, timeout=timeout).data
         )
 
+    def patch_unchanged(self, path: str, seen: Metadata, operations: list[dict[str, Any]]) -> None:
+        """Raises `ConflictError` if the object has changed since it was seen."""
+        guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.resource_version}
+        self.patch(path, [guard, *operations])
+
     def delete(self, path: str, *, resource_version: str) -> None:
         """Deletes the object only as it was last seen."""
         self._request("DELETE", path, body={"preconditions": {"resourceVersion": resource_version}})
@@ -171,17 +153,13 @@ class Api:
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": f"pullguard/{__version__}"}
-        # Asked for each time, because tokens are refreshed on use.
-        for setting in self._configuration.auth_settings().values():
-            if setting["value"]:
-                headers[setting["key"]] = setting["value"]
-        url = self._configuration.host + path + (f"?{urlencode(query)}" if query else "")
+        url = self._connection.host + path + (f"?{urlencode(query)}" if query else "")
         with self._translated():
             reply = self._pool.request(
                 method,
                 url,
                 body=None if body is None else msgspec.json.encode(body),
-                headers=headers,
+                headers=headers | self._connection.auth_headers(),
                 timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
                 retries=False,
                 preload_content=not stream,
@@ -198,9 +176,7 @@ class Api:
             # Whatever silenced this connection has probably silenced the idle ones too.
             self._pool.clear()
             cause = error.__cause__ or error
-            raise ApiError(
-                0, f"no answer from the API server at {self._configuration.host}: {cause}"
-            ) from error
+            raise ApiError(0, f"no answer from the API server at {self._connection.host}: {cause}") from error
 
 
 def _accept(partial_kind: str | None) -> str:

@@ -1,0 +1,112 @@
+"""Where the API server is, and how to log in to it."""
+
+import base64
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from webhook.model.errors import InputError
+
+POOL_SIZE = 32
+ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+@dataclass(frozen=True)
+class Connection:
+    host: str
+    # The context's namespace, or the pod's own.
+    namespace: str
+    pool: urllib3.PoolManager
+    # Called for each request, because tokens are renewed.
+    auth_headers: Callable[[], dict[str, str]] = field(repr=False)
+
+
+def connect(kubeconfig: str | None, context: str | None) -> Connection:
+    """Through the `kubernetes` client, which knows every way to log in."""
+    from kubernetes import client, config
+
+    configuration = client.Configuration()
+    path = _find_kubeconfig(kubeconfig)
+    try:
+        if path:
+            merged = config.kube_config.KubeConfigMerger(path).config
+            loader = config.kube_config.KubeConfigLoader(
+                merged, active_context=context, config_base_path=None
+            )
+            loader.load_and_set(configuration)
+            namespace = loader.current_context["context"].get("namespace") or "default"
+        else:
+            config.load_incluster_config(configuration)
+            namespace = (ACCOUNT_FOLDER / "namespace").read_text().strip()
+        configuration.connection_pool_maxsize = POOL_SIZE
+        pool = client.ApiClient(configuration).rest_client.pool_manager
+    except (config.ConfigException, OSError) as error:
+        raise InputError(f"{path or 'the service account'}: {error}") from None
+    except Exception:
+        # The YAML parser's own message would quote the file, tokens included.
+        raise InputError(f"{path}: not a valid kubeconfig") from None
+
+    def auth_headers() -> dict[str, str]:
+        return {
+            item["key"]: item["value"] for item in configuration.auth_settings().values() if item["value"]
+        }
+
+    return Connection(configuration.host, namespace, pool, auth_headers)
+
+
+def connect_lightly(kubeconfig: str | None) -> Connection:
+    """A plain token needs no `kubernetes` client, whose import alone would double the agent's memory."""
+    path = _find_kubeconfig(kubeconfig)
+    # Whatever is unusual or wrong is left to the client, to handle or to explain.
+    with suppress(Exception):
+        if connection := _from_plain_kubeconfig(Path(path)) if path else _from_account():
+            return connection
+    return connect(kubeconfig, None)
+
+
+def _find_kubeconfig(kubeconfig: str | None) -> str | None:
+    """As kubectl does: the flag, $KUBECONFIG, ~/.kube/config. None stands for the pod's account."""
+    path = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+    if any(Path(part).expanduser().exists() for part in path.split(os.pathsep) if part):
+        return path
+    if kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise InputError(f"no kubeconfig at {path}; pass --kubeconfig or set KUBECONFIG")
+    return None
+
+
+def _from_account() -> Connection:
+    name, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    host = f"https://[{name}]:{port}" if ":" in name else f"https://{name}:{port}"
+    namespace, authority = ((ACCOUNT_FOLDER / file).read_text().strip() for file in ("namespace", "ca.crt"))
+    return _with_token(host, namespace, authority, (ACCOUNT_FOLDER / "token").read_text)
+
+
+def _from_plain_kubeconfig(path: Path) -> Connection | None:
+    import yaml
+
+    document = yaml.safe_load(path.read_text())
+
+    def entry(kind: str, name: str) -> Any:
+        return next(item[kind] for item in document[f"{kind}s"] if item["name"] == name)
+
+    context = entry("context", document["current-context"])
+    cluster, user = entry("cluster", context["cluster"]), entry("user", context["user"])
+    if user.keys() != {"token"} or cluster.keys() != {"server", "certificate-authority-data"}:
+        return None
+    authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
+    namespace = context.get("namespace") or "default"
+    return _with_token(cluster["server"].rstrip("/"), namespace, authority, lambda: user["token"])
+
+
+def _with_token(host: str, namespace: str, authority: str, token: Callable[[], str]) -> Connection:
+    context = ssl.create_default_context(cadata=authority)
+    # Python 3.13 refuses the CAs of older clusters, which kubectl accepts.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    pool = urllib3.PoolManager(maxsize=POOL_SIZE, ssl_context=context)
+    return Connection(host, namespace, pool, lambda: {"Authorization": f"Bearer {token().strip()}"})

@@ -1,0 +1,97 @@
+"""What a pod's Events say about its current pull."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from webhook.model.objects import Event, LivePod, Slot
+from webhook.model.reference import try_reference
+from webhook.progress.wording import PROGRESS_REASON, STALLED_REASON, Progress, image_in, parse_progress
+
+# Selectors have no OR. Leaving out the common reasons gives one watch, and so one order, in place of five.
+_NOISE = ("Scheduled", "FailedScheduling", "Created", "Started", "Killing", "BackOff", "Unhealthy")
+EVENT_SELECTOR = ",".join(("involvedObject.kind=Pod", *(f"reason!={reason}" for reason in _NOISE)))
+
+_KINDS = {
+    "Pulling": "started",
+    "Pulled": "ended",
+    "Failed": "ended",
+    PROGRESS_REASON: "report",
+    STALLED_REASON: "report",
+}
+# A status keeps showing the last failure while the next pull runs.
+_WAITING_FOR_AN_IMAGE = frozenset(
+    ("", "ContainerCreating", "PodInitializing", "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
+)
+
+
+class Moment(NamedTuple):
+    time: float
+    # Timestamps are in whole seconds, so the order of writing breaks ties.
+    revision: int
+
+
+class Note(NamedTuple):
+    at: Moment
+    image: str
+    field_path: str
+    progress: Progress | None
+    stalled: bool
+
+
+def is_about_a_pull(event: Event) -> bool:
+    return event.reason in _KINDS and event.time > 0 and image_in(event.message) is not None
+
+
+@dataclass(slots=True)
+class History:
+    """Takes Events in any order. A pod pulls one image at a time, so the latest of each kind is enough."""
+
+    started: Note | None = None
+    ended: Note | None = None
+    report: Note | None = None
+
+    def add(self, event: Event) -> None:
+        if not is_about_a_pull(event):
+            return
+        kind, version = _KINDS[event.reason], event.metadata.resource_version
+        note = Note(
+            Moment(event.time, int(version) if version.isdecimal() else 0),
+            image_in(event.message) or "",
+            event.involved_object.field_path[:300],
+            parse_progress(event.message) if kind == "report" else None,
+            event.reason == STALLED_REASON,
+        )
+        if (known := getattr(self, kind)) is None or known.at <= note.at:
+            setattr(self, kind, note)
+
+    @property
+    def under_way(self) -> Note | None:
+        return None if self.started and self.ended and self.ended.at > self.started.at else self.started
+
+    @property
+    def current_report(self) -> Note | None:
+        """The agent's last word, unless it was about an earlier pull."""
+        pull, report = self.under_way, self.report
+        return (
+            report
+            if pull and report and report.at > pull.at and same_image(pull.image, report.image)
+            else None
+        )
+
+
+def same_image(one: str, other: str) -> bool:
+    first, second = try_reference(one), try_reference(other)
+    return first.same_image(second) if first and second else one == other
+
+
+def field_path_of(slot: Slot) -> str:
+    return "" if slot.kind == "volumes" else f"spec.{slot.kind}{{{slot.name}}}"
+
+
+def waiting_slots(pod: LivePod) -> list[Slot]:
+    """The places in a pod whose image the node may be pulling."""
+    status = pod.status
+    if not (status.container_statuses or status.init_container_statuses):
+        return list(pod.slots()) if status.phase == "Pending" else []
+    names = {name for name, waiting in pod.waiting().items() if waiting.reason in _WAITING_FOR_AN_IMAGE}
+    return [slot for slot in pod.slots() if slot.name in names or (names and slot.kind == "volumes")]
