@@ -1,0 +1,59 @@
+"""Chooses the requests that a report is about."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+
+from webhook.audit.records import Finding, Image, Request
+from webhook.model.patterns import Pattern
+from webhook.model.reference import try_reference
+
+_AGE = re.compile(r"(\d{1,9})([smhdw])", re.ASCII)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def parse_time(text: str, now: float) -> float:
+    """Seconds since the epoch, for an age such as `1h30m` or a date and time, by default in UTC."""
+    if 0 < len(text) < 100 and not _AGE.sub("", text):
+        return now - sum(int(amount) * _UNITS[unit] for amount, unit in _AGE.findall(text))
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("it must be an age such as 90m or 7d, or a time such as 2025-03-01T14:00Z") from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """A request must pass every filter that is set, and match any one of a filter's values."""
+
+    since: float = -math.inf
+    until: float = math.inf
+    namespaces: Sequence[str] = ()
+    users: Sequence[str] = ()
+    registries: Sequence[Pattern] = ()
+    findings: Sequence[str] = ()
+    dry_run: bool | None = None
+
+    def accept(self, request: Request, images: list[Image], findings: list[Finding]) -> bool:
+        """All but the time, so that the answer holds for every request like this one."""
+        return (
+            (self.dry_run is None or self.dry_run == request.dry_run)
+            and (not self.namespaces or _matches(request.namespace, self.namespaces))
+            and (not self.users or _matches(request.user, self.users))
+            and (not self.findings or any(finding.code in self.findings for finding in findings))
+            and (not self.registries or self._uses_registry(images, findings))
+        )
+
+    def _uses_registry(self, images: list[Image], findings: list[Finding]) -> bool:
+        names = {name for image in images for name in (image.original, image.image)}
+        names.update(finding.image for finding in findings if finding.image)
+        references = filter(None, map(try_reference, names))
+        return any(pattern.matches(reference) for reference in references for pattern in self.registries)
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(name == glob or fnmatchcase(name, glob) for glob in globs)

@@ -1,0 +1,129 @@
+"""Reads logs into a report, telling decision lines, audit events and everything else apart."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from webhook.audit.events import Trace, may_concern_us, read_trace
+from webhook.audit.filters import Filters
+from webhook.audit.once import Once
+from webhook.audit.records import UNREADABLE, Request, decode_request
+from webhook.audit.report import Report
+from webhook.audit.tally import Tally
+from webhook.files.lines import read_lines
+from webhook.files.text import source_name
+from webhook.model.errors import InputError
+
+MAX_PROBLEMS_SHOWN = 10
+
+_BRACE = ord("{")
+_WHOLE = (b"}\n", b"}\r\n", b"}")
+
+
+def summarise(
+    paths: Sequence[str],
+    filters: Filters,
+    *,
+    webhooks: Collection[str] = (),
+    advance: Callable[[int], None] = lambda size: None,
+) -> Report:
+    """`webhooks` are pullguard's names beside the chart's. `advance` is told of the bytes read."""
+    tally = Tally(filters)
+    once = Once(tally, webhooks)
+    problems = _Problems()
+    logs = [_Log(source_name(path), problems) for path in paths]
+    for path, log in zip(paths, logs, strict=True):
+        for lines in read_lines(path, warn=problems.add, advance=advance):
+            batch = log.parse(lines)
+            once.add_decisions(batch.requests, batch.request_lines)
+            once.add_traces(batch.traces)
+    once.finish()
+    foreign = [f"{log.source}: {_FOREIGN}" for log in logs if log.has_text and not log.recognised]
+    if foreign and not any(log.recognised for log in logs):
+        raise InputError("\n".join(problems.notes() + foreign))
+    notes = problems.notes() + foreign
+    if once.counted_mutations:
+        notes.append(
+            f"requests known only from a /mutate line: {once.counted_mutations}. Their verdict is unknown, "
+            "and a pod with a generateName counts twice if it was reinvoked; is a replica's log missing?"
+        )
+    return tally.report(notes)
+
+
+_FOREIGN = "no audit event or decision line in it; each must be a JSON object on one line"
+
+
+class _Problems:
+    def __init__(self) -> None:
+        self._shown: list[str] = []
+        self._more = 0
+
+    def add(self, problem: str) -> None:
+        if len(self._shown) < MAX_PROBLEMS_SHOWN:
+            self._shown.append(problem)
+        else:
+            self._more += 1
+
+    def notes(self) -> list[str]:
+        return self._shown + [f"and {self._more} more problems like these"] * bool(self._more)
+
+
+@dataclass(slots=True)
+class _Batch:
+    requests: list[Request] = field(default_factory=list)
+    request_lines: list[bytes] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+
+
+class _Log:
+    """One file's lines, in order."""
+
+    def __init__(self, source: str, problems: _Problems) -> None:
+        self.source = source
+        self.has_text = False
+        self.recognised = False
+        self._problems = problems
+        self._lines_read = 0
+
+    def parse(self, lines: list[bytes]) -> _Batch:
+        batch = _Batch()
+        requests, request_lines = batch.requests, batch.request_lines
+        for number, line in enumerate(lines, self._lines_read + 1):
+            # `kubectl logs` puts the pod and the time first. Neither has a brace.
+            record = line if line[0] == _BRACE else line[line.find(b"{") :]
+            try:
+                if record[:8] == b'{"time":' or self._sort(record, batch.traces):
+                    requests.append(decode_request(record))
+                    request_lines.append(record)
+            except UNREADABLE as error:
+                self._report(number, record, error)
+        self._lines_read += len(lines)
+        self.recognised = self.recognised or bool(requests)
+        self.has_text = self.has_text or not all(map(bytes.isspace, lines))
+        return batch
+
+    def _sort(self, record: bytes, traces: list[Trace]) -> bool:
+        """Adds an audit event to `traces`. True for a decision line whose keys are in another order."""
+        if record[:15] == b'{"kind":"Event"' or b'"auditID"' in record:
+            if (may_concern_us(record) or not record.endswith(_WHOLE)) and (trace := read_trace(record)):
+                traces.append(trace)
+            self.recognised = self.recognised or record.rstrip().endswith(b"}")
+            return False
+        if record[0] == _BRACE and not record.endswith(b"\n"):
+            # Raises if the last line is cut off.
+            msgspec.json.decode(record, type=msgspec.Raw)
+        return b'"route"' in record and b'"uid"' in record
+
+    def _report(self, number: int, record: bytes, error: Exception) -> None:
+        misshapen = isinstance(error, msgspec.ValidationError)
+        if misshapen and b'"route"' not in record and b'"auditID"' not in record:
+            # Some other program's JSON.
+            return
+        if misshapen:
+            problem = f"skipped a line that is not as expected: {error}"
+        elif not record.endswith(b"\n") and "truncated" in str(error):
+            problem = "the last line is cut off, and was skipped"
+        else:
+            problem = "skipped a line that is cut off or is not valid JSON"
+        self._problems.add(f"{self.source}:{number}: {problem}")

@@ -1,0 +1,90 @@
+"""What `pullguard audit` found, as it appears in JSON. Times are RFC 3339, in UTC."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_LAST_SECOND = 253_402_300_799
+
+
+def timestamp(seconds: float) -> str:
+    moment = _EPOCH + timedelta(seconds=min(max(int(seconds), 0), _LAST_SECOND))
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Totals(msgspec.Struct, rename="camel"):
+    """Numbers of requests. All the others are part of the first, and may overlap."""
+
+    requests: int = 0
+    denied: int = 0
+    would_deny: int = 0
+    failed_open: int = 0
+    rewritten: int = 0
+    would_rewrite: int = 0
+    warned: int = 0
+    dry_runs: int = 0
+
+
+class Period(msgspec.Struct, rename="camel"):
+    start: str
+    requests: int
+    denied: int
+    would_deny: int
+    failed_open: int
+    rewritten: int
+
+
+Row = dict[str, str | int]
+
+
+class Report(msgspec.Struct, rename="camel"):
+    first: str | None
+    last: str | None
+    totals: Totals
+    denied: list[Row]
+    would_deny: list[Row]
+    failed_open: list[Row]
+    rewritten: list[Row]
+    would_rewrite: list[Row]
+    warned: list[Row]
+    period_seconds: int
+    timeline: list[Period]
+    # What could not be read, and what makes a number less than exact.
+    notes: list[str]
+
+    @property
+    def found_trouble(self) -> bool:
+        return bool(self.totals.denied or self.totals.would_deny or self.totals.failed_open)
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    # The field in `Report` and in `Totals`.
+    name: str
+    title: str
+    # What makes a row. Each row also has `requests`, `first`, `last` and the details of its last request.
+    keys: tuple[str, ...]
+    details: tuple[str, ...]
+
+
+_FINDING = ("namespace", "code", "image"), ("object", "user", "message")
+_REWRITE = ("original", "image"), ()
+SECTIONS = (
+    Section("denied", "Denied", *_FINDING),
+    Section("would_deny", "Would be denied under enforce", *_FINDING),
+    Section(
+        "failed_open", "Let through while the webhook was down", ("namespace", "webhook"), ("object", "user")
+    ),
+    Section("rewritten", "Rewritten", *_REWRITE),
+    Section("would_rewrite", "Would be rewritten outside audit mode", *_REWRITE),
+    Section("warned", "Warned about", *_FINDING),
+)
+
+
+def sections(report: Report) -> Iterator[tuple[Section, int, list[Row]]]:
+    """Each section with its number of requests and its rows."""
+    for section in SECTIONS:
+        yield section, getattr(report.totals, section.name), getattr(report, section.name)

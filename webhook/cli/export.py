@@ -1,0 +1,210 @@
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from webhook.admission.snapshot import Snapshot
+from webhook.admission.subjects import subjects_in_cluster, subjects_in_files
+from webhook.cli import options
+from webhook.cli.printing import warn
+from webhook.export import containerd, crio, docker
+from webhook.export.images import list_copies, rewritable_images
+from webhook.export.output import as_one_text, leftovers, write_files
+from webhook.export.plan import Export, Plan
+from webhook.files.manifests import read_manifests
+from webhook.model.errors import InputError
+from webhook.model.text import printable
+from webhook.policy.rules import Namespace, Rules
+
+if TYPE_CHECKING:
+    from webhook.cluster.api import Api
+
+
+@click.group("export")
+def command() -> None:
+    """Write node configuration, or the list that fills a mirror.
+
+    Nodes need their own configuration for what no webhook reaches, such as the sandbox image and static
+    pods. What a format cannot express is named on standard error. No credentials are written.
+
+    \b
+    Examples:
+      pullguard export containerd --config config.yaml --out /etc/containerd/certs.d
+      pullguard export images -A
+    """
+
+
+def _shared(function: Callable[..., None]) -> Callable[..., None]:
+    flags = (
+        options.config,
+        click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Write files here."),
+        click.option("--force", is_flag=True, help="With --out, replace files that have other content."),
+        click.option(
+            "--trust",
+            "trusted",
+            multiple=True,
+            metavar="HOST",
+            help="A mirror with `auth: anonymous` that may see private images. May be repeated.",
+        ),
+        options.kubeconfig,
+        options.context,
+    )
+    for flag in reversed(flags):
+        function = flag(function)
+    return function
+
+
+@command.command("containerd")
+@_shared
+def _containerd(**flags: Any) -> None:
+    """A hosts.toml for each registry.
+
+    \b
+    Example:
+      pullguard export containerd --config config.yaml --out /etc/containerd/certs.d
+    """
+    files = _export_for_nodes(containerd.export, **flags)
+    for path in leftovers(files, flags["out"], "*/hosts.toml") if flags["out"] else ():
+        warn(f"{path} is from an earlier export, and containerd will obey it until you delete it")
+
+
+@command.command("crio")
+@_shared
+def _crio(**flags: Any) -> None:
+    """registries.conf, for CRI-O, Podman and skopeo.
+
+    \b
+    Example:
+      pullguard export crio --config config.yaml > /etc/containers/registries.conf.d/50-pullguard.conf
+    """
+    files = _export_for_nodes(crio.export, **flags)
+    for path in leftovers(files, flags["out"], "registries.conf") if flags["out"] else ():
+        warn(f"{path} is from an earlier export, and CRI-O will obey it until you delete it")
+
+
+@command.command("docker")
+@_shared
+def _docker(**flags: Any) -> None:
+    """The keys to merge into daemon.json.
+
+    \b
+    Example:
+      pullguard export docker --config config.yaml
+    """
+    _export_for_nodes(docker.export, **flags)
+
+
+def _export_for_nodes(
+    export: Callable[[Plan], Export],
+    *,
+    config_path: str | None,
+    out: Path | None,
+    force: bool,
+    trusted: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+) -> Mapping[str, str]:
+    result = export(Plan(_rules(config_path, kubeconfig, context).config, trusted))
+    _deliver(result.files, result.notes, out, force)
+    return result.files
+
+
+@command.command("images")
+@click.argument("images", metavar="[IMAGE]...", nargs=-1)
+@options.filenames
+@options.namespace
+@options.all_namespaces
+@click.option("--to", "hosts", multiple=True, metavar="HOST", help="Only this mirror. May be repeated.")
+@options.output("table", "json")
+@_shared
+def _images(
+    images: tuple[str, ...],
+    filenames: tuple[str, ...],
+    namespace: str | None,
+    all_namespaces: bool,
+    hosts: tuple[str, ...],
+    output: str,
+    config_path: str | None,
+    out: Path | None,
+    force: bool,
+    trusted: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """The copies that fill a mirror, as lines of SOURCE TARGET.
+
+    For the images that you name and those in -f files; without either, or with -A, for the cluster's.
+
+    \b
+    Examples:
+      pullguard export images -f manifests/ --config config.yaml
+      pullguard export images -A registry.k8s.io/pause:3.10 --to harbor.example |
+        while read -r source target; do
+          skopeo copy --all --preserve-digests "docker://$source" "docker://$target"
+        done
+
+    Exit status: 1 if two images would get one name on a mirror.
+    """
+    from_cluster = all_namespaces or not (images or filenames)
+    api = options.connect(kubeconfig, context) if from_cluster else None
+    rules = _rules(config_path, kubeconfig, context, api)
+    namespace = namespace or (api.namespace if api else "default")
+    used = [(Namespace.of(namespace), image) for image in images]
+    used += _images_in_use(rules, filenames, api, namespace, all_namespaces)
+    result = list_copies(rules, used, only_hosts=hosts, trusted=trusted)
+    if output == "json":
+        files = {"images.json": json.dumps({"copies": msgspec.to_builtins(result.copies)}, indent=2) + "\n"}
+    else:
+        files = {"images.txt": "".join(f"{copy.source} {copy.target}\n" for copy in result.copies)}
+    _deliver(files, result.notes, out, force)
+    sys.exit(1 if result.collisions else 0)
+
+
+def _images_in_use(
+    rules: Rules, filenames: Sequence[str], api: "Api | None", namespace: str, everywhere: bool
+) -> Iterator[tuple[Namespace, str]]:
+    documents = read_manifests(filenames)
+    subjects = list(subjects_in_files(documents, namespace))
+    # Rules may select namespaces by label.
+    snapshot = Snapshot(rules.home)
+    if api:
+        from webhook.cluster.inventory import Inventory
+
+        subjects += subjects_in_cluster(api, None if everywhere else namespace)
+        inventory = Inventory(api)
+        for item in inventory.namespaces(None if everywhere else namespace):
+            snapshot.namespaces[item.metadata.name] = Namespace.of(item.metadata.name, item.metadata.labels)
+        if inventory.forbidden:
+            warn("you may not list namespaces, so rules and modes that depend on their labels do not apply")
+    snapshot.add_files((item for item in documents if item.data["kind"] == "Namespace"), namespace)
+    for subject in subjects:
+        place = snapshot.facts(subject.namespace).namespace
+        yield from ((place, image) for image in rewritable_images(rules, place, subject.pod))
+
+
+def _rules(
+    config_path: str | None, kubeconfig: str | None, context: str | None, api: "Api | None" = None
+) -> Rules:
+    # The defaults have no mirrors, so without --config only a cluster can say what to export.
+    if not (api or config_path):
+        try:
+            api = options.connect(kubeconfig, context)
+        except InputError as error:
+            raise InputError(f"without --config, export reads the cluster's configuration: {error}") from None
+    return Rules(*options.choose_config(config_path, api))
+
+
+def _deliver(files: Mapping[str, str], notes: Sequence[str], out: Path | None, force: bool) -> None:
+    for note in dict.fromkeys(notes):
+        warn(note)
+    if not any(files.values()):
+        warn("there is nothing to export")
+    if out is None:
+        click.echo(as_one_text(files), nl=False)
+        return
+    for path in write_files(files, out, force=force):
+        click.echo(f"wrote {printable(str(path))}", err=True)
