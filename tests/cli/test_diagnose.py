@@ -45,6 +45,10 @@ def test_a_pod_or_namespace_narrows_a_paste(flags, pod):
     ]
 
 
+def test_empty_input_is_pointed_out():
+    assert diagnose("").stderr == "warning: <stdin> is empty\n"
+
+
 def test_nothing_failing():
     result = diagnose("web-0 1/1 Running 0 5m\n", "-o", "json")
     assert (result.exit_code, json.loads(result.stdout)) == (0, {"failures": []})

@@ -62,6 +62,8 @@ ERRORS = {
     ],
     "interrupted": [
         "failed to extract layer sha256:0a1b: context canceled",
+        "dial unix /run/containerd/containerd.sock: connect: connection refused",
+        'pulling image: "rpc error: context canceled"',
         "failed to copy: short read: expected 404 bytes but got 0: unexpected EOF",
     ],
     "node-throttled": ["pull QPS exceeded"],

@@ -13,6 +13,7 @@ from webhook.files.documents import parse_documents
 
 WEB = ("shop", "web-0", "app", IMAGE, "unauthorized")
 STALL = 'Pull of image "big:1" has moved no bytes for 1m0s, at 43% (120 of 280 MB)'
+EXHAUSTED = f'No candidate is left for now. "mirror.example/web:2": dns; "{IMAGE}": unauthorized. Fix: Wait.'
 FAILED = f'Failed to pull image "{IMAGE}": {REFUSED}'
 
 
@@ -120,11 +121,29 @@ def test_a_stall_is_the_evidence_of_a_slow_pull(text):
 def test_rescue_events_are_not_the_kubelets():
     text = rows(
         ("Failed", 'Failed to pull image "mirror.example/web:2": no such host'),
-        ("PullRescued", f'Failed to pull image "mirror.example/web:2": no such host; trying "{IMAGE}"'),
+        ("PullRescued", f'Could not pull "mirror.example/web:2" (dns); trying "{IMAGE}"'),
         ("Failed", FAILED),
-        ("RescueExhausted", f'Failed to pull image "{IMAGE}", and "mirror.example/web:2": no such host'),
+        ("RescueExhausted", EXHAUSTED),
     )
     assert read(text) == [(None, None, None, IMAGE, "unauthorized")]
+
+
+def test_a_rescue_that_comes_back_to_an_image():
+    away = ("PullRescued", f'Could not pull "{IMAGE}" (unauthorized); trying "b:1"')
+    back = ("PullRescued", f'Could not pull "b:1" (dns); trying "{IMAGE}"')
+    assert read(rows(("Failed", FAILED), away)) == []
+    assert [each.image for each in failures(rows(("Failed", FAILED), away, back))] == [IMAGE]
+
+
+def test_an_exhausted_rescue_speaks_when_the_kubelets_events_are_gone():
+    (failure,) = failures(rows(("RescueExhausted", EXHAUSTED)))
+    assert (failure.cause, failure.evidence) == ("dns", EXHAUSTED)
+
+
+def test_errors_that_lost_their_line_breaks():
+    text = 'Failed to pull image "a": not found Failed to pull image "b": EOF'
+    assert [(each.image, each.cause) for each in failures(text)] == [("a", "not-found"), ("b", "unreachable")]
+    assert len(read(f"{FAILED} Warning FailedMount 3s kubelet timed out")) == 1
 
 
 def test_a_sandbox_image_is_the_nodes_to_fix():

@@ -3,7 +3,7 @@ from dataclasses import replace
 import click
 
 from webhook.cli import options
-from webhook.cli.printing import print_json, print_table, styled
+from webhook.cli.printing import print_json, print_table, styled, warn
 from webhook.diagnosis.failures import Failure, explain, grouped, most_telling
 from webhook.diagnosis.paste import read_paste
 from webhook.diagnosis.sightings import Sighting
@@ -84,6 +84,8 @@ def _read(path: str) -> list[Sighting]:
     source, text = source_name(path), read_text(path, lenient=True)
     if "\0" in text:
         raise InputError(f"{source}: this is not text")
+    if not text.strip():
+        warn(f"{source} is empty")
     return read_paste(
         text, lambda block: [item.data for each in parse_documents(block, source) for item in unpack(each)]
     )

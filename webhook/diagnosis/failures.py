@@ -33,7 +33,7 @@ class Failure(msgspec.Struct, frozen=True):
 def most_telling(sightings: Iterable[Sighting]) -> list[Sighting]:
     """From sightings in the order that they happened, those that explain what still fails."""
     histories: dict[_Pod, dict[str | None, list[Sighting]]] = defaultdict(dict)
-    for sighting in sightings:
+    for sighting in _without_abandoned(list(sightings)):
         _record(histories[sighting.namespace, sighting.pod], sighting)
     pods = {pod: _best_by_image(images) for pod, images in histories.items()}
     loose = pods.pop(_NO_POD, {})
@@ -64,9 +64,23 @@ def grouped(failures: Iterable[Failure]) -> list[list[Failure]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
+def _without_abandoned(sightings: list[Sighting]) -> list[Sighting]:
+    """Drops what is about an image that a rescue has left, unless a later round came back to it."""
+    abandoned = set()
+    for each in sightings:
+        if move := each.move:
+            abandoned.add((each.namespace, each.pod, image_key(move[0])))
+            abandoned.discard((each.namespace, each.pod, image_key(move[1])))
+    return [
+        each
+        for each in sightings
+        if each.reason != "PullRescued" and (each.namespace, each.pod, image_key(each.image)) not in abandoned
+    ]
+
+
 def _record(images: dict[str | None, list[Sighting]], sighting: Sighting) -> None:
     key = image_key(sighting.image)
-    if sighting.reason in ("Pulled", "PullRescued"):
+    if sighting.reason == "Pulled":
         images.pop(key, None)
         images.pop(None, None)
     elif sighting.reason == "PullProgress":

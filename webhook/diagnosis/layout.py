@@ -31,7 +31,11 @@ def tidy_lines(text: str) -> Iterator[str]:
 def _restore_breaks(line: str) -> Iterator[str]:
     # `kubectl get events -A` puts the namespace first, where it looks like the end of the row before.
     has_namespaces = "NAMESPACE LAST SEEN" in line
-    if len(EVENT_ROW.findall(line)) + len(POD_HEADING.findall(line)) < 2 and not has_namespaces:
+    starts = [found.start() for mark in (EVENT_ROW, POD_HEADING) for found in mark.finditer(line)]
+    if not starts and line.count('Failed to pull image "') > 1:
+        yield from re.split(r' (?=Failed to pull image ")', line)
+        return
+    if not starts or (len(starts) == 1 and not has_namespaces and '"' not in line[: starts[0]]):
         yield line
         return
     namespace = ""

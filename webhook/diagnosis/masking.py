@@ -8,7 +8,7 @@ URL = "<url>"
 _ESCAPED_QUOTE = re.compile(r"\\++(\"?)")
 _QUOTED_NAME = re.compile(
     r"\b(image|pullimage|reference|ref|name|tag|container|pod|for|fetch|repository|repo|project)"
-    r"([ :=]{1,2})(?:\"[^\"]{0,1024}+\"|'[^' ]{1,1024}+')"
+    r"(?: \"[^\"]{0,1024}+\"|[ :=]{1,2}(?:\"[^\" ]{1,1024}+\"|'[^' ]{1,1024}+'))"
 )
 # Where runtimes put a name without quotes, which may then be a plain word.
 _BARE_NAME = re.compile(

@@ -13,6 +13,8 @@ MAX_BARE_LINES = 8
 # Words that only a message about a pull starts with, and the reason of the Event that has them.
 _OPENERS = {
     "Pulled": r'Successfully pulled image|Container image "[^"]{1,1024}+" already present',
+    "PullRescued": r'Could not pull "[^"]{1,1024}+" \([a-z-]{1,30}+\); trying',
+    "RescueExhausted": r"No candidate is left",
     "PullStalled": r'Pull of image "[^"]{1,1024}+" has moved no',
     "SlowPull": r'Pulling image "[^"]{1,1024}+" for \d',
     "PullProgress": r'Pulling image "[^"]{1,1024}+": \d{1,3}+%',
@@ -25,7 +27,8 @@ _OPENERS = {
 _OPENER = re.compile("|".join(f"(?P<{reason}>{words})" for reason, words in _OPENERS.items()))
 # The same runtime fails in other ways too, so these count only with a cause.
 _RUNTIME_ERROR = re.compile(
-    r"rpc error: |Error response from daemon|failed to (?:do request|copy|register layer|authorize)"
+    r"rpc error: |ErrImagePull: |Error response from daemon"
+    r"|failed to (?:do request|copy|register layer|authorize)"
     r"|pinging (?:container|docker) registry|reading manifest |pull QPS exceeded|toomanyrequests"
     r"|error pinging |copying system image|writing blob|no matching manifest|layer verification failed"
 )
@@ -52,7 +55,7 @@ _LOOSE_ENDS = (
     " for",
     " in",
 )
-_END_OF_SENTENCE = re.compile(r"[.!?](?= [A-Z]|$)|`| ?[^\x00-\x7f]| (?:Reason|Ready|Restart Count): ")
+_END_OF_SENTENCE = re.compile(r"[.!?](?= [A-Z]|$)|`| ?[^\x00-\u036f]| (?:Reason|Ready|Restart Count): ")
 _NEW_ITEM = re.compile(
     r"[$#`>|{}]|- |[A-Z][A-Za-z ]{0,30}+:(?: |$)|[EWIF]\d{4} |[A-Z][a-z]{2} \d|time=|\d{4}-\d\d-"
     r"|\"?(?:reason|name|image|imageID|ready|state|lastState|started|restartCount)\"?:|\S{1,80}[$#] "
@@ -75,6 +78,8 @@ def paragraphs(lines: Sequence[str]) -> Iterator[str]:
 def find_message(text: str) -> tuple[str, str] | None:
     """The reason and the words of the message about a pull in this text."""
     if opener := _OPENER.search(text):
+        if opener.lastgroup == "RescueExhausted":
+            return opener.lastgroup, text[opener.start() :]
         return opener.lastgroup or "", _without_prose(text[opener.start() :])
     if (error := _RUNTIME_ERROR.search(text)) and not _OTHER_TROUBLE.search(text):
         message = _without_prose(text[error.start() :])

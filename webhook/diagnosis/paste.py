@@ -18,6 +18,8 @@ Parse = Callable[[str], Iterable[Any]]
 
 def read_paste(text: str, parse: Parse) -> list[Sighting]:
     """A broken object is read as text, and is an error only when that finds nothing."""
+    # Web pages indent with no-break spaces.
+    text = text.replace("\u00a0", " ")
     objects: list[ReportedPod | Event] = []
     prose, position, broken = [], 0, None
     for block in object_blocks(text):

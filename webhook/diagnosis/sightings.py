@@ -22,6 +22,8 @@ _PULL_WORDS = re.compile(
 _SANDBOX_WORDS = re.compile(
     r"sandbox image|create (?:pod )?sandbox|pod sandbox|CreatePodSandbox", re.IGNORECASE
 )
+_RESCUE = re.compile(r'"([^"]{1,1024}+)"[^"]*+"([^"]{1,1024}+)"')
+_FIRST_CAUSE = re.compile(rf'": ({"|".join(Cause)})[;.]')
 # Reasons that the kubelet also gives for trouble that has nothing to do with images.
 _GENERAL_REASONS = ("Failed", "BackOff", "FailedSync", "InspectFailed")
 _PROGRESS_REASONS = ("Pulled", "PullProgress", "PullStalled", "SlowPull", *RESCUE_REASONS)
@@ -39,7 +41,8 @@ class Sighting:
     @cached_property
     def cause(self) -> Cause:
         if self.reason in RESCUE_REASONS:
-            return Cause.UNKNOWN
+            stated = _FIRST_CAUSE.search(self.message)
+            return Cause(stated[1]) if stated else Cause.UNKNOWN
         return Cause.SLOW if self.reason == "Pulling" else classify(self.message, self.reason)
 
     @property
@@ -47,10 +50,18 @@ class Sighting:
         return self.reason == SANDBOX_REASON or _SANDBOX_WORDS.search(self.message) is not None
 
     @property
+    def move(self) -> tuple[str, str] | None:
+        """The image that a rescue left, and the one that it turned to."""
+        found = _RESCUE.search(self.message) if self.reason == "PullRescued" else None
+        return (found[1], found[2]) if found else None
+
+    @property
     def weight(self) -> int:
         """How telling it is. A back-off or a cancelled retry is only what follows the real cause."""
         if self.reason == "Pulling":
             return 0
+        if self.reason in RESCUE_REASONS:
+            return 1
         if self.cause is Cause.UNKNOWN:
             return 1 if "ack-off pulling" in self.message or len(self.message.split()) < 6 else 2
         if self.cause in (Cause.INTERRUPTED, Cause.NODE_THROTTLED) or self.reason == "SlowPull":
@@ -58,7 +69,7 @@ class Sighting:
         return 4
 
     def with_named_image(self) -> "Sighting":
-        return replace(self, image=None if self.reason == "RescueExhausted" else named_image(self.message))
+        return replace(self, image=None if self.reason in RESCUE_REASONS else named_image(self.message))
 
 
 def is_about_pull(reason: str, message: str) -> bool:

@@ -77,15 +77,19 @@ def _of_event(line: str, row: re.Match[str]) -> Iterator[Sighting]:
             return
         message = f"{age[3]}, begun {rest.split()[0]} ago"
     elif is_about_pull(reason, rest):
-        found = find_message(rest) if reason not in RESCUE_REASONS else None
-        status = _STATUS.search(rest)
-        message = (
-            found[1] if found else rest[status.start() if status and reason == "Failed" else 0 :].strip()
-        )
+        message = _message_of_row(reason, rest)
     else:
         return
     names = namespace and namespace[1], pod and pod[1], container and container[1]
     yield Sighting(reason, message, *names).with_named_image()
+
+
+def _message_of_row(reason: str, rest: str) -> str:
+    """Without the columns before it, where its first words are known."""
+    if found := find_message(rest):
+        return found[1]
+    status = _STATUS.search(rest) if reason == "Failed" else None
+    return rest[status.start() :] if status else rest.strip()
 
 
 def _of_line(line: str) -> Iterator[Sighting]:

@@ -29,6 +29,7 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
             "invalidimagename|invalid reference format|failed to apply default image tag",
             "(?:couldn't|could not|failed to|unable to|error) pars(?:e|ing) (?:image )?(?:reference|name)",
             "repository name must|invalid repository name|not a valid repository|invalid (?:image name|tag)",
+            "invalid port|hostname required|object required",
             "invalid checksum digest (?:length|format)|unsupported digest algorithm",
             "short name mode is enforcing|short-name resolution enforced|did not resolve to an alias",
             "no registries configured while trying to pull an unqualified image",
@@ -61,6 +62,8 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
             _status("429"),
         ),
     ),
+    # The kubelet lost its runtime, not the runtime its registry.
+    (Cause.INTERRUPTED, _any_of("dial unix")),
     # What goes wrong between a node and its proxy says nothing about the registry's scheme.
     (Cause.UNREACHABLE, _any_of("proxyconnect tcp: tls: (?:first|oversized) record")),
     (
