@@ -50,7 +50,8 @@ spec:
         && s.type == 'kubernetes.io/tls')
         || (s.type in ['kubernetes.io/dockerconfigjson', 'kubernetes.io/dockercfg']
         && s.metadata.?labels[?'pullguard.io/copy'].orValue('') == 'true'
-        && s.metadata.?annotations[?'pullguard.io/source'].hasValue()))
+        && s.metadata.?annotations[?'pullguard.io/copied-to'].orValue('') == request.namespace + '/' + s.metadata.name
+        && (variables.new == null || 'pullguard.io/source' in variables.newAnnotations)))
     - message: pullguard may change nothing in a pod's spec but images
       reason: Forbidden
       expression: >-

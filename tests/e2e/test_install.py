@@ -15,6 +15,7 @@ from webhook.model.names import (
     COPY_LABEL,
     MODE_LABEL,
     ORIGINALS_ANNOTATION,
+    PLACE_ANNOTATION,
     RESCUE_ANNOTATION,
     SOURCE_ANNOTATION,
 )
@@ -120,10 +121,11 @@ def rights(cluster, account, namespace) -> dict[str, set[str]]:
     }
 
 
-def secret(name, namespace, *, label="true", source="guard/robot", **fields) -> dict:
+def secret(name, namespace, *, label="true", source="guard/robot", place=None, **fields) -> dict:
     obj = pull_secret(name, "harbor.example", "robot", "password", namespace) | fields
     obj["metadata"]["labels"] = {COPY_LABEL: label} if label else {}
-    obj["metadata"]["annotations"] = {SOURCE_ANNOTATION: source} if source else {}
+    marks = {SOURCE_ANNOTATION: source, PLACE_ANNOTATION: place or f"{namespace}/{name}"}
+    obj["metadata"]["annotations"] = {key: value for key, value in marks.items() if value}
     return obj
 
 
@@ -255,11 +257,15 @@ class TestDefaultsWithPullguardDown:
             assert try_write(cluster, token, "DELETE", obj).status == 200
         cluster.delete("Secret", "pullguard-tls", HOME)
 
+        # pullguard repairs a copy that has lost the name of its source.
+        cluster.create(secret("damaged", team, source=None))
+        assert try_write(cluster, token, "PUT", secret("damaged", team)).status == 200
+
     def test_the_policy_refuses_other_secrets(self, cluster, team, token):
         for obj in (
             secret("unlabelled", team, label=None),
             secret("released", team, label="false"),
-            secret("sourceless", team, source=None),
+            secret("duplicate", team, place="elsewhere/duplicate"),
             secret("opaque", team, type="Opaque"),
             tls_secret("pullguard-tls", team),
             tls_secret("other-tls", HOME),
@@ -269,6 +275,7 @@ class TestDefaultsWithPullguardDown:
             assert refused_by_policy(try_write(cluster, token, "PUT", obj)), obj["metadata"]
             assert refused_by_policy(try_write(cluster, token, "DELETE", obj)), obj["metadata"]
 
+        assert refused_by_policy(try_write(cluster, token, "POST", secret("sourceless", team, source=None)))
         # Marking another owner's Secret does not make it ours.
         assert refused_by_policy(try_write(cluster, token, "PUT", secret("unlabelled", team)))
 
@@ -435,13 +442,15 @@ def serving(cluster, folder):
 
 
 def test_the_api_server_reaches_pullguard_through_its_service_across_upgrades(cluster, tmp_path):
+    team = cluster.namespace()
     config = {
         "mirrors": [{"from": "docker.io", "to": ["mirror.example/hub"]}],
         "registries": [{"match": "mirror.example", "auth": "anonymous"}],
+        "secrets": [{"name": "robot", "namespaces": [team]}],
         "probes": {"enabled": False},
     }
     values = {"config": config, "ports": {"service": free_port()}}
-    team = cluster.namespace()
+    cluster.create(pull_secret("robot", "private.example", "robot", "password", HOME))
 
     def works():
         good, bad = try_pod(cluster, team), try_pod(cluster, team, "app:")
@@ -455,13 +464,14 @@ def test_the_api_server_reaches_pullguard_through_its_service_across_upgrades(cl
     with installed(cluster, values):
         with serving(cluster, tmp_path) as server:
             server.wait_until(works)
+            eventually(lambda: cluster.get("Secret", "robot", team))
 
             # The new webhook for system namespaces needs a caBundle of its own.
             upgrade(cluster, values | FAIL)
             eventually(lambda: bundles()["system"] and try_pod(cluster, "kube-system", "app:").warnings)
             assert works()
 
-            bad_config = upgrade(cluster, values | {"config": "mirors: []"}, check=False)
+            bad_config = upgrade(cluster, values | FAIL | {"config": "mirors: []"}, check=False)
             assert '"config.pullguard.io" denied the request' in bad_config.stderr
             assert works()
             assert "forbidden" not in server.output().lower()

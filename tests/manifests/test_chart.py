@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.manifests.chart import RenderError, find, kustomize, pod_spec, render, webhooks
+from webhook.cli import agent
 from webhook.model.config import Config
 from webhook.model.names import CONFIG_KEY, MODE_LABEL, NAMESPACE_NAME_LABEL
 
@@ -196,10 +197,25 @@ def test_a_supplied_certificate_takes_away_the_rights_to_manage_one(ca):
     assert "pullguard-tls" not in str(find(objects, "ValidatingAdmissionPolicy"))
 
 
-def test_the_agent_finds_a_moved_socket():
+def test_the_agent_accepts_its_arguments_and_finds_a_moved_socket(monkeypatch):
     objects = render({"agent": {"enabled": True, "socket": "/run/k3s/containerd/k3s.sock"}})
     spec = pod_spec(objects, "DaemonSet", "pullguard-agent")
     (container,) = spec["containers"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    for name in environment(spec):
+        monkeypatch.setenv(name, "worker-1")
+    parsed = agent.command.make_context("agent", container["args"][1:]).params
 
     assert spec["volumes"][0]["hostPath"]["path"] == "/run/k3s/containerd"
-    assert f"--socket={container['volumeMounts'][0]['mountPath']}/k3s.sock" in container["args"]
+    assert str(parsed["socket"]) == f"{mounts['containerd']}/k3s.sock"
+    assert parsed["config_path"] == f"{mounts['config']}/{CONFIG_KEY}"
+    assert (parsed["node"], parsed["stall_after"]) == ("worker-1", 60)
+
+
+def test_only_a_change_of_exemptions_restarts_the_agent():
+    plain, warning, exempting = (
+        find(render({"agent": {"enabled": True}, "config": config}), "DaemonSet", "pullguard-agent")
+        for config in ({}, {"mode": "warn"}, {"exempt": {"namespaces": ["ci"]}})
+    )
+
+    assert plain == warning != exempting

@@ -57,6 +57,9 @@ spec:
     metadata:
       labels:
         {{- include "pullguard.selector" "agent" | nindent 8 }}
+      annotations:
+        # The agent reads only `exempt`, and only when it starts.
+        pullguard.io/exempt-checksum: {{ (include "pullguard.config" . | fromYaml).exempt | toJson | sha256sum | quote }}
     spec:
       serviceAccountName: pullguard-agent
       enableServiceLinks: false
@@ -75,6 +78,7 @@ spec:
           args:
             - agent
             - {{ printf "--socket=/run/containerd/%s" (base .Values.agent.socket) | quote }}
+            - --config=/etc/pullguard/config.yaml
             - --stall-after={{ .Values.agent.stallAfter }}
           env:
             - name: NODE_NAME
@@ -88,6 +92,9 @@ spec:
             {{- include "pullguard.containerSecurity" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
+            - name: config
+              mountPath: /etc/pullguard
+              readOnly: true
             - name: containerd
               mountPath: /run/containerd
               readOnly: true
@@ -99,6 +106,9 @@ spec:
           hostPath:
             path: {{ dir .Values.agent.socket | quote }}
             type: DirectoryOrCreate
+        - name: config
+          configMap:
+            name: pullguard
       {{- with .Values.agent.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
