@@ -45,6 +45,9 @@ class RateLimit:
         self._next_free = float("-inf")
         self._lock = threading.Lock()
 
+    def has_token(self) -> bool:
+        return self._next_free + self._interval <= time.monotonic()
+
     def allow(self) -> bool:
         """Takes a token if there is one."""
         with self._lock:

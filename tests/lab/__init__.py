@@ -10,6 +10,7 @@ from .objects import deployment, pod, pull_secret
 from .ports import free_port, is_listening
 from .process import PROXY_VARIABLES, Process, clean_env
 from .puller import PullResult, pull
+from .pullguard import Installation, Replica, review
 from .registry import Registry
 from .tools import tool
 from .waiting import eventually
@@ -22,11 +23,13 @@ __all__ = [
     "Certificate",
     "Cluster",
     "Image",
+    "Installation",
     "Node",
     "Outcome",
     "Process",
     "PullResult",
     "Registry",
+    "Replica",
     "Reply",
     "clean_env",
     "deployment",
@@ -36,5 +39,6 @@ __all__ = [
     "pod",
     "pull",
     "pull_secret",
+    "review",
     "tool",
 ]

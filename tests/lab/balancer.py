@@ -32,7 +32,7 @@ class Balancer:
 
     def remove(self, port: int) -> None:
         """Send no new connections to `port`. Open ones carry on, as with kube-proxy."""
-        self._backends.remove(port)
+        self._backends = [each for each in self._backends if each != port]
 
     def freeze(self) -> None:
         """Silence the open connections both ways, without closing them. New ones work."""

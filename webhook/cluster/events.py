@@ -36,7 +36,7 @@ def post_event(
         },
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": shorten(printable(hide_password(message)), MAX_MESSAGE_LENGTH),
+        "message": shorten("\n".join(map(printable, hide_password(message).split("\n"))), MAX_MESSAGE_LENGTH),
         "source": {"component": "pullguard"},
         "firstTimestamp": now,
         "lastTimestamp": now,

@@ -3,28 +3,12 @@
 from contextlib import suppress
 
 from webhook.cluster.api import Api, ApiError, path_of
-from webhook.model.names import CONFIG_KEY, CONFIG_MAP, DEFAULT_NAMESPACE
-from webhook.model.objects import ConfigMap, Fields
+from webhook.model.names import CONFIG_KEY, CONFIG_MAP, DEFAULT_NAMESPACE, WEBHOOK_CONFIGURATION
+from webhook.model.objects import ConfigMap, WebhookConfiguration
 
 _WEBHOOKS = path_of(
-    "mutatingwebhookconfigurations", name="pullguard", group="admissionregistration.k8s.io/v1"
+    "mutatingwebhookconfigurations", name=WEBHOOK_CONFIGURATION, group="admissionregistration.k8s.io/v1"
 )
-
-
-class _Service(Fields):
-    namespace: str = ""
-
-
-class _ClientConfig(Fields):
-    service: _Service | None = None
-
-
-class _Webhook(Fields):
-    client_config: _ClientConfig
-
-
-class _Registration(Fields):
-    webhooks: tuple[_Webhook, ...] = ()
 
 
 def find_config_map(api: Api) -> ConfigMap | None:
@@ -41,7 +25,7 @@ def find_config_map(api: Api) -> ConfigMap | None:
 def _home(api: Api) -> str:
     # The registration says where, since anyone could make a ConfigMap of our name in their own namespace.
     with suppress(ApiError):
-        registration = api.get(_WEBHOOKS, _Registration)
+        registration = api.get(_WEBHOOKS, WebhookConfiguration)
         for webhook in registration.webhooks if registration else ():
             if webhook.client_config.service:
                 return webhook.client_config.service.namespace

@@ -34,8 +34,9 @@ class _Status(msgspec.Struct):
 class Watch(Generic[T]):
     """Reports every object to `changed`, at first and on each change, and keeps none itself.
 
-    After a failure it lists again: `changed` sees unchanged objects once more, and `deleted` gets
-    the namespace and name of those that went meanwhile.
+    When its place in the stream is lost it lists again: `changed` sees unchanged objects once more, and
+    `deleted` gets the namespace and name of those that went meanwhile. An object that `wanted` turns
+    down counts as deleted.
     """
 
     def __init__(
@@ -48,32 +49,37 @@ class Watch(Generic[T]):
         *,
         query: Mapping[str, str] | None = None,
         metadata_only: bool = False,
+        wanted: Callable[[T], bool] = lambda _: True,
     ) -> None:
         self._api, self._path, self._shape = api, path, shape
-        self._changed, self._deleted = changed, deleted
+        self._changed, self._deleted, self._wanted = changed, deleted, wanted
+        self._version = ""
         self._query, self._metadata_only = query or {}, metadata_only
         self._keys: set[str] = set()
         self.resource = path.rpartition("/")[2]
         # Set for good once the first list is complete.
         self.synced = threading.Event()
-        # False from a failure until the next complete list.
+        # False from a failure until the API server is heard again.
         self.current = False
 
     def run(self, stopping: threading.Event) -> None:
         pause = 0.0
         while not stopping.wait(pause * random.uniform(0.5, 1)):
             try:
-                version = self._list()
-                while not stopping.is_set():
-                    version = self._follow(version)
-                    pause = 0
+                if not self._version:
+                    self._list()
+                self._follow()
+                self.current, pause = True, 0
             except (ApiError, msgspec.DecodeError) as error:
                 self.current = False
+                # A lost connection leaves our place in the stream good; a refusal such as 410 does not.
+                if not isinstance(error, ApiError) or error.status:
+                    self._version = ""
                 pause = min(pause * 2 + 0.25, 4)
                 metrics.WATCH_FAILURES.labels(self.resource).inc()
                 log.warning("watching %s: %s", self.resource, error)
 
-    def _list(self) -> str:
+    def _list(self) -> None:
         gone, version = set(self._keys), ""
         for page in self._api.pages(self._path, self._shape, self._query, metadata_only=self._metadata_only):
             version = page.metadata.resource_version
@@ -82,14 +88,13 @@ class Watch(Generic[T]):
                 self._report_change(item)
         for key in gone:
             self._report_deletion(key)
-        self.current = True
+        self._version, self.current = version, True
         self.synced.set()
-        return version
 
-    def _follow(self, version: str) -> str:
+    def _follow(self) -> None:
         query = {
             **self._query,
-            "resourceVersion": version,
+            "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(WATCH_SECONDS),
         }
@@ -102,20 +107,22 @@ class Watch(Generic[T]):
                 status = msgspec.json.decode(event.object, type=_Status)
                 raise ApiError(status.code, f"the watch ended with {status.code}: {status.message}")
             item = msgspec.json.decode(event.object, type=self._shape)
-            version = item.metadata.resource_version
+            self._version, self.current = item.metadata.resource_version, True
             if event.type == "DELETED":
                 self._report_deletion(_key(item))
             elif event.type != "BOOKMARK":
                 self._report_change(item)
-        return version
 
     def _report_change(self, item: T) -> None:
+        if not self._wanted(item):
+            self._report_deletion(_key(item))
+            return
         if self._deleted:
             self._keys.add(_key(item))
         self._changed(item)
 
     def _report_deletion(self, key: str) -> None:
-        if self._deleted:
+        if self._deleted and key in self._keys:
             self._keys.discard(key)
             namespace, _, name = key.partition("/")
             self._deleted(namespace, name)

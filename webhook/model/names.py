@@ -2,6 +2,10 @@
 
 DEFAULT_NAMESPACE = "pullguard"
 CONFIG_MAP = "pullguard"
+LEASE = "pullguard"
+SERVICE = "pullguard"
+TLS_SECRET = "pullguard-tls"
+WEBHOOK_CONFIGURATION = "pullguard"
 CONFIG_KEY = "config.yaml"
 
 MODE_LABEL = "pullguard.io/mode"
@@ -11,6 +15,8 @@ RESCUE_ANNOTATION = "pullguard.io/rescue"
 # The marks on a copy of a granted Secret.
 COPY_LABEL = "pullguard.io/copy"
 SOURCE_ANNOTATION = "pullguard.io/source"
+# Says where the copy was put, so that a user's own duplicate of it is not taken for ours.
+PLACE_ANNOTATION = "pullguard.io/copied-to"
 
 MIRROR_POD_ANNOTATION = "kubernetes.io/config.mirror"
 MOUNTABLE_SECRETS_ANNOTATION = "kubernetes.io/enforce-mountable-secrets"

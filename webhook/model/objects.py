@@ -59,8 +59,12 @@ class Metadata(Fields):
         return any(is_workload(owner.api_version, owner.kind) for owner in self.owner_references or ())
 
 
+# A patch must know whether `metadata` is there at all.
+NO_METADATA = Metadata()
+
+
 class Object(Fields):
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    metadata: Metadata = msgspec.field(default_factory=lambda: NO_METADATA)
 
 
 class Named(Fields):
@@ -209,6 +213,23 @@ class Secret(Object):
 
 class ConfigMap(Object):
     data: dict[str, str] | None = None
+
+
+class ServiceReference(Fields):
+    namespace: str = ""
+
+
+class ClientConfig(Fields):
+    service: ServiceReference | None = None
+    ca_bundle: bytes = b""
+
+
+class Webhook(Fields):
+    client_config: ClientConfig
+
+
+class WebhookConfiguration(Object):
+    webhooks: tuple[Webhook, ...] = ()
 
 
 class InvolvedObject(Fields):

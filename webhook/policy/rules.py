@@ -44,6 +44,7 @@ class Route(msgspec.Struct, frozen=True, gc=False):
     """The rule that matches an image, and the names that it offers, in order of preference."""
 
     rule: Mirror
+    upstream: Reference
     candidates: tuple[Reference, ...]
     # Why there are no candidates.
     obstacle: str = ""
@@ -165,8 +166,10 @@ class Rules:
         declared = access.declared_by
         if declared and access.auth != "anonymous" and declared.specificity > rule.source.specificity:
             return Route(
-                rule, (), f"{declared} is private (auth: {access.auth}), and the rule is less specific"
+                rule, image, (), f"{declared} is private (auth: {access.auth}), and the rule is less specific"
             )
         names = dict.fromkeys(target.apply(image, rule.source) for target in rule.to)
         candidates = tuple(name for name in names if name is not None)
-        return Route(rule, candidates, "" if candidates else "its name on the mirror would not be valid")
+        return Route(
+            rule, image, candidates, "" if candidates else "its name on the mirror would not be valid"
+        )

@@ -1,0 +1,71 @@
+"""The server's facts: the cache, and the API server for what the cache may have missed."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from msgspec.structs import replace
+
+from webhook.background import Supervisor, WorkQueue
+from webhook.cluster import lookup
+from webhook.cluster.api import Api, ApiError
+from webhook.cluster.cache import ClusterCache
+from webhook.policy.facts import NamespaceFacts, Origin
+from webhook.policy.rules import Rules
+
+log = logging.getLogger(__name__)
+
+WORKERS = 4
+MAX_WAITING_NAMESPACES = 256
+
+
+class LiveFacts:
+    def __init__(self, api: Api, cache: ClusterCache, rules: Callable[[], Rules]) -> None:
+        self._api, self._cache, self._rules = api, cache, rules
+        self._waiting: dict[str, Future[NamespaceFacts]] = {}
+        self._lock = threading.Lock()
+        self._queue: WorkQueue[str] = WorkQueue()
+
+    def start(self, supervisor: Supervisor) -> None:
+        for _ in range(WORKERS):
+            supervisor.spawn("lookup", lambda stopping: self._queue.work(self._look_up, stopping))
+
+    def facts(self, namespace: str) -> NamespaceFacts:
+        return self._cache.facts(namespace)
+
+    def confirm(self, namespace: str) -> Future[NamespaceFacts]:
+        """Requests share a lookup only until it starts: one under way could miss a Secret made just now."""
+        with self._lock:
+            future = self._waiting.get(namespace)
+            if future is None:
+                future = Future()
+                if len(self._waiting) < MAX_WAITING_NAMESPACES:
+                    self._waiting[namespace] = future
+                    self._queue.add(namespace)
+                else:
+                    future.set_exception(ApiError(0, "too many lookups are waiting"))
+            return future
+
+    def _look_up(self, name: str) -> None:
+        with self._lock:
+            future = self._waiting.pop(name)
+        try:
+            future.set_result(self._read(name))
+        except Exception as error:
+            log.warning("could not confirm namespace %s: %s", name, error)
+            future.set_exception(error)
+
+    def _read(self, name: str) -> NamespaceFacts:
+        api = self._api
+        namespace = lookup.read_namespace(api, name)
+        has_grants = bool(self._rules().grants(namespace))
+        return replace(
+            self._cache.facts(name),
+            namespace=namespace,
+            origin=Origin.API_SERVER,
+            seen=True,
+            secrets=lookup.read_pull_secrets(api, name),
+            accounts=lookup.read_accounts(api, name),
+            sources=lookup.read_pull_secrets(api, self._cache.home) if has_grants else {},
+        )

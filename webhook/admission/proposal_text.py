@@ -1,0 +1,77 @@
+"""Writes a proposal as a commented configuration file."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+
+import yaml
+
+from webhook.admission.proposal import Entry, Proposal
+from webhook.model.config import Probes
+from webhook.model.text import printable
+
+WIDTH = 100
+
+
+def render(proposal: Proposal, subject_count: int) -> str:
+    lines = [
+        *_comment(f"Written by `pullguard init` from {subject_count} pods and workloads. Review each GUESS."),
+        "",
+        *_comment("On a cluster that has workloads, start with `warn`, and change to `enforce` later."),
+        "mode: enforce",
+        *_section(
+            "mirrors", proposal.mirrors, {"from": "docker.io", "to": ["mirror.example/hub", "upstream"]}
+        ),
+        *_section("registries", proposal.registries, {"match": "cache.example", "auth": "anonymous"}),
+    ]
+    if proposal.known:
+        lines += ["# These need no entry:", *(f"#   {host}: {why}" for host, why in proposal.known.items())]
+    lines += _section("secrets", proposal.secrets, {"name": "registry-login", "namespaces": ["team-*"]})
+    if probes := _changed_settings(proposal.probes):
+        lines += ["", f"probes: {_flow(probes)}"]
+    if proposal.problems:
+        lines += ["", "# No configuration can admit these; fix them:"]
+        lines += (line for problem in proposal.problems for line in _comment(f"- {problem}"))
+    return "\n".join(lines) + "\n"
+
+
+def _section(key: str, entries: Sequence[Entry], example: Mapping[str, object]) -> Iterator[str]:
+    yield ""
+    if not entries:
+        yield from (f"# {key}:", f"#   - {_flow(example)}")
+        return
+    yield f"{key}:"
+    last_reason = None
+    for entry in entries:
+        if entry.why != last_reason:
+            yield from _comment(
+                f"GUESS: {entry.why}." if entry.is_guess else f"{entry.why[0].upper()}{entry.why[1:]}.", "  "
+            )
+        last_reason = entry.why
+        yield f"  - {_flow(entry.values)}"
+
+
+def _changed_settings(probes: Probes) -> dict[str, object]:
+    values = {
+        "enabled": probes.enabled,
+        "networks": None if probes.networks is None else [str(network) for network in probes.networks],
+        "wait": f"{probes.wait:g}s",
+        "ca_file": probes.ca_file,
+    }
+    return {
+        Probes.model_fields[key].alias or key: values[key] for key in values if key in probes.model_fields_set
+    }
+
+
+def _flow(values: Mapping[str, object]) -> str:
+    return yaml.safe_dump(dict(values), default_flow_style=True, sort_keys=False, width=2**30).strip()
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=f"{indent}# ",
+        subsequent_indent=f"{indent}# ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

@@ -1,0 +1,137 @@
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import yaml
+
+from webhook.admission.check import CheckedObject, Report, decide_all, mutated, report_on
+from webhook.cli import options
+from webhook.cli.printing import print_json, print_table, styled, warn
+from webhook.cli.survey import Survey, survey
+from webhook.model.errors import InputError
+from webhook.policy.decision import Decision
+from webhook.policy.rules import Rules
+
+
+@click.command("check")
+@options.filenames
+@click.argument("more_files", nargs=-1, type=click.Path(allow_dash=True), metavar="[FILE]...")
+@click.option("--cluster", is_flag=True, help="Use the cluster's Secrets; without -f, check its workloads.")
+@click.option("--probe", is_flag=True, help="Ask the registries whether they have each image.")
+@options.config
+@options.namespace
+@options.all_namespaces
+@options.kubeconfig
+@options.context
+@options.output("table", "json", "yaml")
+@click.pass_context
+def command(
+    ctx: click.Context,
+    filenames: tuple[str, ...],
+    more_files: tuple[str, ...],
+    cluster: bool,
+    probe: bool,
+    config_path: str | None,
+    namespace: str | None,
+    all_namespaces: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    output: str,
+) -> None:
+    """Show what admission would do: images, pull Secrets and verdict.
+
+    Offline, the Secrets, ServiceAccounts and Namespaces among the files stand for the cluster's.
+    --cluster alone checks every namespace, unless -n names one.
+
+    \b
+    Examples:
+      pullguard check -f app.yaml --config config.yaml
+      helm template ./chart | pullguard check -f - -n qa --cluster
+      pullguard check --cluster --config new.yaml --probe
+    """
+    filenames += more_files
+    if not (filenames or cluster):
+        raise click.UsageError("Give -f FILE, or --cluster.")
+    api = options.connect(kubeconfig, context) if cluster else None
+    config, home = options.choose_config(config_path, api)
+    if probe and not config.probes.enabled:
+        raise InputError("--probe was given, but the configuration has probes.enabled: false")
+    found = survey(filenames, api, None if all_namespaces else namespace, home)
+    decisions = decide_all(found.subjects, Rules(config, home), found.snapshot, probe=probe)
+    report = report_on(found.subjects, decisions)
+    if output == "json":
+        print_json(report)
+    elif output == "yaml":
+        _print_yaml(found, decisions)
+        for checked in report.objects:
+            _print_findings(checked, to_stderr=True)
+    else:
+        _print_report(report)
+    ctx.exit(0 if report.is_fine else 1)
+
+
+def _print_report(report: Report) -> None:
+    for checked in report.objects:
+        click.echo(f"{styled(_title(checked), bold=True)}: {_verdict(checked)}")
+        rows = [
+            (
+                each.container,
+                each.original,
+                "(unchanged)" if each.image == each.original else each.image,
+                each.rule or "-",
+            )
+            for each in checked.images
+        ]
+        print_table(("CONTAINER", "IMAGE", "BECOMES", "RULE"), rows, indent="  ")
+        if checked.secrets:
+            click.echo(styled(f"  Pull Secrets: {', '.join(checked.secrets)}"))
+        _print_findings(checked)
+        click.echo()
+    for collision in report.collisions:
+        sources = " and ".join(collision.sources)
+        click.echo(
+            styled(
+                f"collision: {sources} would all be {collision.repository}; give one a rule of its own",
+                "yellow",
+            )
+        )
+    denied = sum(not each.allowed for each in report.objects)
+    unenforced = sum(each.allowed and any(item.denies for item in each.findings) for each in report.objects)
+    more = f", {unenforced} more would be denied under enforce" if unenforced else ""
+    click.echo(f"{len(report.objects)} checked, {denied} denied{more}")
+
+
+def _title(checked: CheckedObject) -> str:
+    return f"{checked.kind} {checked.namespace}/{checked.name}"
+
+
+def _verdict(checked: CheckedObject) -> str:
+    if not checked.allowed:
+        return styled("denied", "red", bold=True)
+    notes = {"off": " (left alone)", "audit": " (mode audit: this is only recorded)", "warn": " (mode warn)"}
+    return styled("allowed", "green") + notes.get(checked.mode, "")
+
+
+def _print_findings(checked: CheckedObject, *, to_stderr: bool = False) -> None:
+    for finding in checked.findings:
+        place = ":".join(str(part) for part in (finding.file, finding.line) if part)
+        place = place or (_title(checked) if to_stderr else "")
+        text = f"  {place}{': ' if place else ''}{finding.code}: {finding.message}"
+        click.echo(styled(text, "red" if finding.denies else "yellow"), err=to_stderr)
+        for line in f"Fix: {finding.fix}".split("\n"):
+            click.echo(styled(f"    {line}"), err=to_stderr)
+    for image in checked.unavailable:
+        click.echo(styled(f"  {image} is on none of its candidates", "red"), err=to_stderr)
+
+
+def _print_yaml(found: Survey, decisions: Sequence[Decision]) -> None:
+    changed = {
+        id(each.document): mutated(each, decision)
+        for each, decision in zip(found.subjects, decisions, strict=True)
+    }
+    documents = found.documents or [subject.document for subject in found.subjects]
+    objects: list[Any] = [changed.get(id(document), document.data) for document in documents]
+    shown = [each for each in objects if each["kind"] != "Secret"]
+    if len(shown) < len(objects):
+        warn(f"Secrets are never printed, so {len(objects) - len(shown)} of the objects are left out")
+    click.echo(yaml.safe_dump_all(shown, sort_keys=False, width=2**30), nl=False)

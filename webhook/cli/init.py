@@ -1,0 +1,71 @@
+import click
+
+from webhook.admission.proposal import propose
+from webhook.admission.proposal_text import render
+from webhook.cli import options
+from webhook.cli.printing import warn
+from webhook.cli.survey import survey
+from webhook.model.errors import InputError
+from webhook.model.patterns import Target
+
+
+def _targets(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Target]:
+    try:
+        targets = [Target.parse(text) for text in texts]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if any(target.tag or target.digest for target in targets):
+        raise click.BadParameter("a mirror for whole registries takes no tag or digest")
+    return [target for target in targets if not target.is_upstream]
+
+
+@click.command("init")
+@options.filenames
+@click.argument("more_files", nargs=-1, type=click.Path(allow_dash=True), metavar="[FILE]...")
+@click.option(
+    "--mirror",
+    "mirrors",
+    multiple=True,
+    metavar="TARGET",
+    callback=_targets,
+    help="Send public images here. Without placeholders, /{registry}/{path} is added. May be repeated.",
+)
+@click.option("--probe", is_flag=True, help="Ask registries whether they are anonymous, or plain HTTP.")
+@click.option(
+    "--config",
+    "config_path",
+    type=click.Path(dir_okay=False),
+    help="Take the `probes` settings from this file.",
+)
+@options.namespace
+@options.all_namespaces
+@options.kubeconfig
+@options.context
+def command(
+    filenames: tuple[str, ...],
+    more_files: tuple[str, ...],
+    mirrors: list[Target],
+    probe: bool,
+    config_path: str | None,
+    namespace: str | None,
+    all_namespaces: bool,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Print a commented configuration that admits what the cluster, or the files, run today.
+
+    \b
+    Examples:
+      pullguard init --probe > config.yaml
+      pullguard init -f deploy/ --mirror m.daocloud.io > config.yaml
+    """
+    filenames += more_files
+    api = None if filenames else options.connect(kubeconfig, context)
+    base, home = options.choose_config(config_path, api)
+    if probe and not base.probes.enabled:
+        raise InputError("--probe was given, but the configuration has probes.enabled: false")
+    found = survey(filenames, api, None if all_namespaces else namespace, home)
+    proposal = propose(found.subjects, found.snapshot, mirrors, base, probe=probe)
+    click.echo(render(proposal, len(found.subjects)), nl=False)
+    for problem in proposal.problems:
+        warn(f"this will still be denied: {problem}")

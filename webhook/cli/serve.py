@@ -1,0 +1,60 @@
+import click
+
+from webhook.cli import options
+from webhook.cli.logs import start_logging
+from webhook.model.names import DEFAULT_NAMESPACE
+
+
+@click.command("serve")
+@click.option("--config", "config_path", type=click.Path(dir_okay=False), help="Reloaded when it changes.")
+@click.option(
+    "--listen",
+    default="0.0.0.0:8443",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="For admission, over TLS.",
+)
+@click.option(
+    "--metrics-listen",
+    default="0.0.0.0:8080",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="For health and metrics.",
+)
+@click.option(
+    "-n",
+    "--namespace",
+    default=DEFAULT_NAMESPACE,
+    show_default=True,
+    help="Where the granted Secrets, the Lease and the certificates are.",
+)
+@options.kubeconfig
+@click.option(
+    "--tls-cert",
+    type=click.Path(dir_okay=False),
+    help="A PEM certificate to serve, reloaded when it changes.",
+)
+@click.option("--tls-key", type=click.Path(dir_okay=False), help="Its key.")
+def command(
+    config_path: str | None,
+    listen: str,
+    metrics_listen: str,
+    namespace: str,
+    kubeconfig: str | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+) -> None:
+    """Run the webhook. Without --tls-cert it makes, publishes and renews its own certificates.
+
+    \b
+    Examples:
+      pullguard serve --config /etc/pullguard/config.yaml
+      pullguard serve --listen 127.0.0.1:8443 --tls-cert certs/out/tls.crt --tls-key certs/out/tls.key
+    """
+    if bool(tls_cert) != bool(tls_key):
+        raise click.UsageError("--tls-cert and --tls-key go together.")
+    start_logging()
+    from webhook.runtime import Runtime, Settings
+
+    tls_files = (tls_cert, tls_key) if tls_cert and tls_key else None
+    Runtime(Settings(config_path, listen, metrics_listen, namespace, kubeconfig, tls_files)).run()

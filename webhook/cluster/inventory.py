@@ -1,0 +1,65 @@
+"""One-off lists for commands, whose user may not be allowed to read everything."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from webhook.cluster.api import Api, ApiError, path_of
+from webhook.cluster.cache import OTHER_TYPES
+from webhook.model.keyring import DATA_KEYS
+from webhook.model.objects import WORKLOAD_GROUPS, Object, Secret, ServiceAccount
+
+T = TypeVar("T")
+
+
+class Inventory:
+    """A namespace of None means all of them."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self.forbidden: list[str] = []
+
+    def namespaces(self, name: str | None) -> Iterator[Object]:
+        query = {"fieldSelector": f"metadata.name={name}"} if name else None
+        return self._list("namespaces", None, Object, query)
+
+    def accounts(self, namespace: str | None) -> Iterator[ServiceAccount]:
+        return self._list("serviceaccounts", namespace, ServiceAccount)
+
+    def secrets(self, namespace: str | None) -> Iterator[Object]:
+        """Pull Secrets whole, and only the metadata of the others."""
+        for secret_type in DATA_KEYS:
+            yield from self._list("secrets", namespace, Secret, {"fieldSelector": f"type={secret_type}"})
+        yield from self._list(
+            "secrets", namespace, Object, {"fieldSelector": OTHER_TYPES}, metadata_only=True
+        )
+
+    def pods_and_workloads(self, namespace: str | None) -> Iterator[dict[str, Any]]:
+        for kind, (group, *_) in {**WORKLOAD_GROUPS, "Pod": ("",)}.items():
+            version = f"{group}/v1" if group else ""
+            for page in self._api.pages(
+                path_of(f"{kind.lower()}s", namespace, group=version), dict[str, Any]
+            ):
+                for item in page.items or ():
+                    item["metadata"].pop("managedFields", None)
+                    yield {"apiVersion": version or "v1", "kind": kind, **item}
+
+    def _list(
+        self,
+        resource: str,
+        namespace: str | None,
+        shape: type[T],
+        query: Mapping[str, str] | None = None,
+        *,
+        metadata_only: bool = False,
+    ) -> Iterator[T]:
+        try:
+            for page in self._api.pages(
+                path_of(resource, namespace), shape, query, metadata_only=metadata_only
+            ):
+                yield from page.items or ()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            what = f"{resource} in namespace {namespace}" if namespace else resource
+            if what not in self.forbidden:
+                self.forbidden.append(what)

@@ -1,0 +1,111 @@
+"""Takes up a changed configuration file or certificate files without a restart."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from webhook import metrics
+from webhook.cluster.api import Api, ApiError, path_of
+from webhook.cluster.events import post_event
+from webhook.files.config import load_config
+from webhook.files.text import read_text
+from webhook.model.config import Config
+from webhook.model.errors import InputError
+from webhook.model.names import CONFIG_MAP
+from webhook.model.objects import Metadata, Object
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.4
+
+
+class FileChanges:
+    """Polls, because the kubelet updates a mounted ConfigMap or Secret by swapping a symbolic link."""
+
+    def __init__(self, *paths: str) -> None:
+        self._paths = [Path(path) for path in paths]
+        self._reported = self._last_seen = self._look()
+
+    def happened(self) -> bool:
+        """True once for each change, when the files have stayed the same between two calls."""
+        seen = self._look()
+        # A file caught half written could be valid, and an empty configuration is.
+        settled, self._last_seen = seen == self._last_seen, seen
+        if not settled or seen == self._reported:
+            return False
+        self._reported = seen
+        return True
+
+    def _look(self) -> list[tuple[int, int, int] | None]:
+        return [_fingerprint(path) for path in self._paths]
+
+
+def _fingerprint(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+class ConfigReloader:
+    def __init__(
+        self, path: str, apply: Callable[[Config], None], report: Callable[[str], bool], changes: FileChanges
+    ) -> None:
+        self._path, self._apply, self._report, self._changes = path, apply, report, changes
+
+    def run(self, stopping: threading.Event) -> None:
+        unreported = None
+        while not stopping.wait(POLL_SECONDS):
+            if self._changes.happened():
+                unreported = self._reload()
+            if unreported and self._report(unreported):
+                unreported = None
+
+    def _reload(self) -> str | None:
+        problem = None
+        try:
+            self._apply(load_config(self._path))
+            log.info("loaded the configuration from %s", self._path)
+        except InputError as error:
+            problem = f"The last good configuration stays in force. {'; '.join(str(error).splitlines())}"
+            log.error("%s", problem)
+        metrics.CONFIG_VALID.set(problem is None)
+        metrics.CONFIG_RELOADS.labels("error" if problem else "ok").inc()
+        return problem
+
+
+def report_bad_config(api: Api, namespace: str, is_leader: Callable[[], bool], problem: str) -> bool:
+    """Posts an Event on the ConfigMap. False means that it is not this replica's turn."""
+    if not is_leader():
+        return False
+    try:
+        # `kubectl describe` finds Events by UID.
+        config_map = api.get(path_of("configmaps", namespace, CONFIG_MAP), Object)
+    except ApiError:
+        config_map = None
+    about = config_map.metadata if config_map else Metadata(name=CONFIG_MAP, namespace=namespace)
+    post_event(api, "ConfigMap", about, "InvalidConfiguration", problem, warning=True)
+    return True
+
+
+class SuppliedCertificate:
+    def __init__(self, certificate: str, key: str, serve: Callable[[bytes, bytes], None]) -> None:
+        self._certificate, self._key, self._serve = certificate, key, serve
+        self._changes = FileChanges(certificate, key)
+        self._load()
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.wait(POLL_SECONDS):
+            try:
+                if self._changes.happened():
+                    self._load()
+            except InputError as error:
+                log.error("The last good certificate stays in use. %s", error)
+
+    def _load(self) -> None:
+        try:
+            self._serve(read_text(self._certificate).encode(), read_text(self._key).encode())
+        except ValueError as error:
+            raise InputError(f"{self._certificate} and {self._key}: {error}") from None

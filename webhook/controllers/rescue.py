@@ -1,0 +1,132 @@
+"""Moves stuck containers to their next candidate, in place. It never deletes a pod."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from webhook import metrics
+from webhook.background import RateLimit, Supervisor, WorkQueue
+from webhook.cluster.api import Api, ConflictError, NotFoundError, path_of
+from webhook.cluster.cache import ClusterCache
+from webhook.cluster.events import post_event
+from webhook.controllers.failures import PodKey, PullFailures, StuckPod
+from webhook.diagnosis.classify import classify, named_image, named_runtime
+from webhook.diagnosis.fixes import fix_for
+from webhook.model.causes import Cause
+from webhook.model.objects import Event, LivePod, Slot
+from webhook.model.text import shell_word
+from webhook.policy.facts import RegistryFacts
+from webhook.policy.rescue import Exhaustion, Failure, Plan, plan_rescue
+from webhook.policy.rules import Rules
+
+log = logging.getLogger(__name__)
+
+# Each rescue is one patch and one Event.
+RESCUES_PER_SECOND = 25
+WORKERS = 4
+
+
+class Rescuer:
+    def __init__(
+        self,
+        api: Api,
+        cache: ClusterCache,
+        failures: PullFailures,
+        registries: RegistryFacts,
+        rules: Callable[[], Rules],
+        is_leader: Callable[[], bool],
+    ) -> None:
+        self._api, self._cache, self._failures, self._registries = api, cache, failures, registries
+        self._rules, self._is_leader = rules, is_leader
+        self._queue: WorkQueue[PodKey] = WorkQueue()
+        self._rate = RateLimit(RESCUES_PER_SECOND, burst=RESCUES_PER_SECOND)
+        failures.listeners.append(self._queue.add)
+
+    def start(self, supervisor: Supervisor) -> None:
+        for _ in range(WORKERS):
+            supervisor.spawn("rescue", lambda stopping: self._queue.work(self._reconcile, stopping))
+
+    def reconsider_all(self) -> None:
+        for key in list(self._failures.stuck):
+            self._queue.add(key)
+
+    def _reconcile(self, key: PodKey) -> None:
+        stuck = self._failures.stuck.get(key)
+        if stuck is None or not self._is_leader():
+            return
+        if not self._cache.facts(key[0]).seen:
+            self._queue.add(key, 0.5)
+            return
+        plan = self._plan(stuck.pod, stuck.failures)
+        if plan.patch:
+            self._rate.wait()
+            # The pod may have changed during that wait.
+            if (stuck := self._failures.stuck.get(key)) is None or not self._is_leader():
+                return
+            plan = self._plan(stuck.pod, self._with_causes(stuck))
+            # On a conflict the watch brings the newer pod, and with it another turn.
+            with suppress(ConflictError, NotFoundError):
+                self._apply(stuck.pod, plan)
+        if plan.revisit_in is not None:
+            self._queue.add(key, plan.revisit_in)
+
+    def _plan(self, pod: LivePod, failures: Mapping[str, Failure]) -> Plan:
+        facts = self._cache.facts(pod.metadata.namespace)
+        return plan_rescue(pod, failures, self._rules(), facts, self._registries, time.time())
+
+    def _with_causes(self, stuck: StuckPod) -> Mapping[str, Failure]:
+        """A bare back-off could hide a full disk. The kubelet's last `Failed` Event would say so."""
+        failures = dict(stuck.failures)
+        unknown = {slot.image: slot.name for slot in stuck.pod.slots() if slot.name in failures}
+        unknown = {image: name for image, name in unknown.items() if failures[name].cause is Cause.UNKNOWN}
+        if unknown:
+            about = stuck.pod.metadata
+            query = {"fieldSelector": f"involvedObject.uid={about.uid},reason=Failed"}
+            events = self._api.items(path_of("events", about.namespace), Event, query, timeout=5)
+            for event in sorted(events, key=lambda event: event.time):
+                if name := unknown.get(named_image(event.message) or ""):
+                    failures[name] = Failure(classify(event.message), failures[name].message)
+        return failures
+
+    def _apply(self, pod: LivePod, plan: Plan) -> None:
+        about = pod.metadata
+        if plan.patch:
+            self._api.patch_unchanged(path_of("pods", about.namespace, about.name), about, plan.patch)
+        for move in plan.moves:
+            metrics.RESCUES.labels("moved").inc()
+            message = f'Could not pull "{move.slot.image}" ({move.failure.cause}); trying "{move.to}"'
+            log.info("pod %s/%s: %s", about.namespace, about.name, message)
+            post_event(self._api, "Pod", about, "PullRescued", message, field_path=_field_path(move.slot))
+        for exhaustion in plan.exhaustions:
+            metrics.RESCUES.labels("exhausted").inc()
+            if exhaustion.is_first:
+                message, place = _explain(pod, exhaustion), _field_path(exhaustion.slot)
+                post_event(
+                    self._api, "Pod", about, "RescueExhausted", message, warning=True, field_path=place
+                )
+
+
+def _field_path(slot: Slot) -> str:
+    return f"spec.{slot.kind}{{{slot.name}}}"
+
+
+def _explain(pod: LivePod, exhaustion: Exhaustion) -> str:
+    about = pod.metadata
+    causes = [f'"{image}": {cause}' for image, cause in exhaustion.tried.items()]
+    causes += [f'"{each.image}": not tried, {" and ".join(each.denials)}' for each in exhaustion.denied]
+    if needy := next((each for each in exhaustion.denied if each.denials == ("no-credentials",)), None):
+        target = f"pod {shell_word(about.name)} -n {shell_word(about.namespace)}"
+        recreate = f"kubectl delete {target}"
+        if about.controller is None:
+            recreate = f"kubectl get {target} -o yaml | kubectl replace --force -f -"
+        fix = (
+            f"A pod cannot gain a Secret. See that the namespace has one for {needy.image.registry}, "
+            f"then recreate the pod: {recreate}"
+        )
+    else:
+        image, cause = next(iter(exhaustion.tried.items()))
+        fix = fix_for(
+            cause, image, namespace=about.namespace, runtime=named_runtime(exhaustion.failure.message)
+        )
+    return f"No candidate is left for now. {'; '.join(causes)}. Fix: {fix}"

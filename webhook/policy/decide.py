@@ -1,0 +1,151 @@
+"""Rewrite, inject, judge. Every route and command decides through `decide`."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from webhook.model.decision import Finding
+from webhook.model.names import MIRROR_POD_ANNOTATION, RESCUE_ANNOTATION
+from webhook.model.objects import Slot
+from webhook.model.reference import try_reference
+from webhook.policy.candidates import Candidate, Options, candidate, choose, options_for
+from webhook.policy.decision import Choice, Decision, Request
+from webhook.policy.facts import NamespaceFacts, Origin, RegistryFacts
+from webhook.policy.judge import judge_image, judge_route, judge_secrets
+from webhook.policy.rules import Rules
+from webhook.policy.secrets import PodSecrets
+
+_ABOUT_SECRETS = ("no-credentials", "secret-malformed")
+
+
+def decide(request: Request, rules: Rules, facts: NamespaceFacts, registries: RegistryFacts) -> Decision:
+    """Under `audit` too, the decision says what would happen; the caller leaves the pod alone."""
+    mode = rules.mode(facts.namespace)
+    if mode == "off" or request.pod.metadata.annotation(MIRROR_POD_ANNOTATION) is not None:
+        untouched = () if request.old else request.pod.slots()
+        choices = [Choice(Options(slot, slot.image), slot.image) for slot in untouched]
+        return Decision(mode, choices, request.pod.secret_names)
+    return _Admission(request, rules, facts, registries, mode).decide()
+
+
+class _Admission:
+    def __init__(
+        self, request: Request, rules: Rules, facts: NamespaceFacts, registries: RegistryFacts, mode: str
+    ) -> None:
+        self.request, self.rules, self.facts, self.registries, self.mode = (
+            request,
+            rules,
+            facts,
+            registries,
+            mode,
+        )
+        self.secrets = PodSecrets(request.pod, rules, facts, is_template=request.is_template)
+        # /validate sees the final pod, unless nothing has changed it: under `audit`, or as a template.
+        self.may_change = request.step != "validate" or request.is_template or mode == "audit"
+        self.keeps_images = rules.keeps_images(request.pod.metadata.labels)
+        self.old_slots = {slot.name: slot for slot in request.old.slots()} if request.old else {}
+
+    def decide(self) -> Decision:
+        request, secrets = self.request, self.secrets
+        originals = request.pod.original_images
+        plans = [
+            self._plan(options_for(slot, originals.get(slot.name), self.rules, self.facts.namespace))
+            for slot in request.pod.slots()
+            if not request.pod_exists or self._is_changed(slot)
+        ]
+        consulted = [each for _, usable, _ in plans for each in usable if not each.exempt]
+        if self.may_change and not request.pod_exists:
+            needing_secret = [each.image for each in consulted if each.access.auth == "secret"]
+            secrets.inject([each.image for each in consulted], needing_secret)
+        for each in consulted:
+            each.assess(secrets, self.registries)
+        choices = [self._choose(*plan) for plan in plans]
+        decision = Decision(self.mode, choices, secrets.names, secrets.injected, consulted=consulted)
+        self._judge(decision)
+        return decision
+
+    def _is_changed(self, slot: Slot) -> bool:
+        old = self.old_slots.get(slot.name)
+        return old is None or old.image != slot.image
+
+    def _plan(self, options: Options) -> tuple[Options, list[Candidate], Candidate | None]:
+        """The candidates that the pod may come to use, and the one that it must use now, if any."""
+        if options.current is None:
+            return options, [], None
+        if options.candidates and not self.keeps_images:
+            if self.may_change and not options.was_rewritten and not self._is_rescue(options):
+                return options, options.candidates, self._running_candidate(options)
+            if current := options.find(options.current):
+                return options, options.candidates, current
+        current = options.find(options.current) or candidate(options.current, self.rules)
+        return options, [current], current
+
+    def _running_candidate(self, options: Options) -> Candidate | None:
+        """Re-applying a Pod's manifest must not move it to another mirror, which would restart it."""
+        old = self.old_slots.get(options.slot.name) if self.request.pod_exists else None
+        return options.find(try_reference(old.image)) if old else None
+
+    def _is_rescue(self, options: Options) -> bool:
+        """A rescue changes its annotation with the image. Faking that gains only a candidate of the rule."""
+        old = self.request.old
+        if old is None or not self.request.pod_exists or options.find(options.current) is None:
+            return False
+        record = self.request.pod.metadata.annotation(RESCUE_ANNOTATION)
+        return record is not None and record != old.metadata.annotation(RESCUE_ANNOTATION)
+
+    def _choose(self, options: Options, usable: list[Candidate], fixed: Candidate | None) -> Choice:
+        slot = options.slot
+        if not usable:
+            return Choice(options, slot.image)
+        chosen = fixed or choose(usable)
+        if chosen.image == options.current:
+            image = slot.image
+        else:
+            image = (
+                self.old_slots[slot.name].image if fixed and self.request.pod_exists else str(chosen.image)
+            )
+        sets_policy = self.may_change and usable is options.candidates and not self.request.pod_exists
+        return Choice(
+            options, image, chosen, options.route.rule.pull_policy if sets_policy and options.route else None
+        )
+
+    def _judge(self, decision: Decision) -> None:
+        """Sets the findings, and whether they should be checked against the API server first."""
+        judged = decision.choices
+        if self.request.old:
+            old = self.old_slots
+            judged = [each for each in judged if self._is_changed(each.options.slot)]
+            judged = [
+                each
+                for each in judged
+                if each.image != getattr(old.get(each.options.slot.name), "image", None)
+            ]
+        about_routes = [item for choice in judged for item in judge_route(choice, kept=self.keeps_images)]
+        problems = list(self._problems(judged))
+        if self.facts.origin is Origin.CACHE and judged:
+            decision.needs_confirmation = not self.facts.seen or any(
+                item.code in _ABOUT_SECRETS or (item.denies and self.mode == "enforce") for item in problems
+            )
+        decision.findings = about_routes if self.request.step == "mutate" else problems + about_routes
+
+    def _problems(self, judged: list[Choice]) -> Iterator[Finding]:
+        pulled = [choice for choice in judged if choice.chosen]
+        for choice in judged:
+            is_ephemeral = choice.options.slot.kind == "ephemeralContainers"
+            for finding in judge_image(choice, self.secrets, pod_exists=self.request.pod_exists):
+                yield self._tempered(finding, warn_only=is_ephemeral)
+        if pulled:
+            only_ephemeral = all(choice.options.slot.kind == "ephemeralContainers" for choice in pulled)
+            for finding in judge_secrets(pulled, self.secrets):
+                yield self._tempered(finding, warn_only=only_ephemeral)
+
+    def _tempered(self, finding: Finding, *, warn_only: bool) -> Finding:
+        facts = self.facts
+        if not finding.denies:
+            return finding
+        if facts.origin is Origin.UNCONFIRMED and (finding.code in _ABOUT_SECRETS or not facts.seen):
+            message = f"{finding.message} (not denied, since the API server could not confirm it)"
+            return replace(finding, denies=False, message=message)
+        return (
+            replace(finding, denies=False) if warn_only or self.rules.is_system(facts.namespace) else finding
+        )

@@ -1,0 +1,66 @@
+"""What is asked of the policy, and what it answers."""
+
+from typing import Literal
+
+import msgspec
+
+from webhook.model.decision import Finding, ImageRecord
+from webhook.model.objects import Pod
+from webhook.policy.candidates import Candidate, Options
+from webhook.policy.findings import as_typed
+
+Step = Literal["mutate", "validate", "admit"]
+
+
+class Request(msgspec.Struct, frozen=True, gc=False):
+    namespace: str
+    pod: Pod
+    step: Step = "admit"
+    # The pod or template before an update.
+    old: Pod | None = None
+    # A workload's template, or a pod in a file: the pod that it would become is judged.
+    is_template: bool = False
+
+    @property
+    def pod_exists(self) -> bool:
+        return self.old is not None and not self.is_template
+
+
+class Choice(msgspec.Struct, gc=False):
+    """What becomes of one image."""
+
+    options: Options
+    image: str
+    # None for an image that is invalid, or left alone.
+    chosen: Candidate | None = None
+    pull_policy: str | None = None
+
+    @property
+    def follows_rule(self) -> bool:
+        return any(each is self.chosen for each in self.options.candidates)
+
+
+class Decision(msgspec.Struct, gc=False):
+    mode: str
+    choices: list[Choice] = []
+    # The pod's final list, and the end of it that is new.
+    secrets: list[str] = []
+    injected: list[str] = []
+    findings: list[Finding] = []
+    # Whether a Namespace or Secret that the cache has yet to see could change the outcome.
+    needs_confirmation: bool = False
+    # The candidates whose registries the decision would like to know about.
+    consulted: list[Candidate] = []
+
+    @property
+    def allowed(self) -> bool:
+        return self.mode != "enforce" or not any(finding.denies for finding in self.findings)
+
+    @property
+    def images(self) -> list[ImageRecord]:
+        return [
+            ImageRecord(choice.options.slot.name, choice.options.original, choice.image)
+            if choice.chosen
+            else ImageRecord(choice.options.slot.name, as_typed(choice.image), as_typed(choice.image))
+            for choice in self.choices
+        ]

@@ -1,0 +1,83 @@
+"""What the policy is told about a namespace and about registries."""
+
+from collections.abc import Container, Mapping
+from enum import Enum, auto
+from typing import Protocol
+
+import msgspec
+
+from webhook.model.causes import Cause
+from webhook.model.keyring import DATA_KEYS, Credential, Keyring, read_keyring
+from webhook.model.names import COPY_LABEL, MOUNTABLE_SECRETS_ANNOTATION, PLACE_ANNOTATION
+from webhook.model.objects import Secret, ServiceAccount
+from webhook.model.reference import Reference
+from webhook.policy.rules import Namespace
+
+_GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+
+
+class PullSecret(msgspec.Struct, frozen=True, gc=False):
+    keyring: Keyring
+    # Made by pullguard for a grant.
+    is_copy: bool = False
+
+    @classmethod
+    def of(cls, secret: Secret) -> "PullSecret":
+        content = (secret.data or {}).get(DATA_KEYS[secret.type], b"")
+        about = secret.metadata
+        marked = about.annotation(PLACE_ANNOTATION) == f"{about.namespace}/{about.name}"
+        return cls(read_keyring(secret.type, content), marked and about.label(COPY_LABEL) == "true")
+
+
+class Account(msgspec.Struct, frozen=True, gc=False):
+    pull_secrets: tuple[str, ...] = ()
+    # The API server rejects a pod that lists any other Secret.
+    only_these: bool = False
+
+    @classmethod
+    def of(cls, account: ServiceAccount) -> "Account":
+        names = tuple(secret.name for secret in account.image_pull_secrets or () if secret.name)
+        return cls(names, account.metadata.annotation(MOUNTABLE_SECRETS_ANNOTATION) in _GO_TRUE)
+
+
+class Origin(Enum):
+    """Where facts came from, which decides what the absence of a Secret proves."""
+
+    FILES = auto()
+    CACHE = auto()
+    API_SERVER = auto()
+    # The cache, after the API server failed to confirm it.
+    UNCONFIRMED = auto()
+
+
+class NamespaceFacts(msgspec.Struct, frozen=True, gc=False):
+    namespace: Namespace
+    origin: Origin
+    # False when the cache has not seen the Namespace, so that its labels are unknown.
+    seen: bool
+    secrets: Mapping[str, PullSecret]
+    # Names of Secrets whose type the kubelet ignores.
+    other_secrets: Container[str]
+    accounts: Mapping[str, Account]
+    # The pull Secrets in pullguard's own namespace.
+    sources: Mapping[str, PullSecret]
+
+
+class Evidence(msgspec.Struct, frozen=True, gc=False):
+    """What a probe or a node found when it last asked for an image."""
+
+    # None when the image was there.
+    cause: Cause | None
+    detail: str = ""
+    # False where a pull may work all the same: a cold pull-through cache times out, or answers 404.
+    conclusive: bool = True
+
+
+class RegistryFacts(Protocol):
+    """Answers from memory, at once. Not knowing counts as nothing being wrong."""
+
+    def speaks_only_http(self, host: str) -> bool: ...
+
+    def evidence(
+        self, namespace: str, image: Reference, credentials: tuple[Credential, ...], *, allow_http: bool
+    ) -> Evidence | None: ...

@@ -1,0 +1,170 @@
+"""The wording of every finding: what is wrong, and a fix that can be pasted."""
+
+import json
+import re
+
+from webhook.model.causes import Cause
+from webhook.model.config import Grant
+from webhook.model.decision import Code, Finding
+from webhook.model.objects import Slot
+from webhook.model.reference import MAX_REFERENCE_LENGTH, Reference
+from webhook.model.text import hide_password, shell_word, shorten
+from webhook.policy.candidates import Candidate
+from webhook.policy.facts import Evidence
+from webhook.policy.rules import Route
+from webhook.policy.secrets import PodSecrets
+
+_EVIDENCE_CODES: dict[Cause | None, Code] = {
+    Cause.NOT_FOUND: "image-missing",
+    Cause.WRONG_PLATFORM: "image-missing",
+    Cause.CORRUPT_IMAGE: "image-missing",
+    Cause.UNAUTHORIZED: "credentials-refused",
+    Cause.UNTRUSTED_CERTIFICATE: "untrusted-certificate",
+}
+_EVIDENCE_FIXES: dict[Code, str] = {
+    "image-missing": "Check the name and tag, or push the image to {host}.",
+    "credentials-refused": "Check the image's name, and the password and rights of the Secret for {host}.",
+    "untrusted-certificate": "Renew the certificate of {host}, or add its CA to nodes and probes.caFile.",
+    "registry-unreachable": "Check that {host} is up and that nodes can reach it, or add a mirror for it.",
+}
+
+
+def as_typed(image: str) -> str:
+    """An image that may be anything at all, made fit to show."""
+    return hide_password(shorten(image, 4 * MAX_REFERENCE_LENGTH))
+
+
+def invalid_reference(slot: Slot, problem: str) -> Finding:
+    image = as_typed(slot.image)
+    message = f"{json.dumps(shorten(image, 200))} is not an image reference: {problem}"
+    fix = "Write it as [registry/]repository[:tag][@digest]."
+    if image.endswith(":"):
+        fix = "Add a tag after the colon; a template's variable is probably unset."
+    return Finding("invalid-reference", slot.name, image, message, fix, denies=True)
+
+
+def no_credentials(slot: Slot, image: Reference, secrets: PodSecrets, *, pod_exists: bool) -> Finding:
+    namespace = secrets.facts.namespace.name
+    message = (
+        f"{image} needs credentials, and none of the pod's pull Secrets in namespace {namespace} covers it"
+    )
+    if grant := secrets.absent_grant(image):
+        message += f" (the source of the granted Secret {grant.name} is missing or malformed)"
+    name = secrets.unlisted_cover(image)
+    if name:
+        fix = f"List the Secret in the pod: imagePullSecrets: [{{name: {name}}}]"
+    else:
+        name = _secret_name(image.registry)
+        fix = (
+            f"Create a Secret, which pullguard will inject: {_create_secret(name, namespace, image.registry)}"
+        )
+    if secrets.account.only_these:
+        operation = json.dumps(
+            {"imagePullSecrets": [{"name": each} for each in (*secrets.account.pull_secrets, name)]}
+        )
+        account = f"{shell_word(secrets.account_name)} -n {shell_word(namespace)}"
+        command = f"kubectl patch serviceaccount {account} -p {shell_word(operation)}"
+        fix += f"\nThe ServiceAccount must list it too: {command}"
+    if pod_exists:
+        fix += "\nThen recreate the pod, since an existing one cannot gain a Secret."
+    entry = f'{{match: "{image.registry}", auth: anonymous}}'
+    fix += (
+        f"\nIf the registry is public, add this to `registries` in pullguard's configuration instead: {entry}"
+    )
+    return Finding("no-credentials", slot.name, str(image), message, fix, denies=True)
+
+
+def credentials_unseen(slot: Slot, image: Reference, what: str) -> Finding:
+    message = f"{image} needs credentials, and relies on {what}, which cannot be seen yet"
+    fix = f"Make sure that {what} exists before the pod does, and covers {image.registry}."
+    return Finding("secret-missing", slot.name, str(image), message, fix)
+
+
+def http_only(slot: Slot, candidate: Candidate) -> Finding:
+    image = candidate.image
+    how = "is declared to answer" if candidate.access.http == "deny" else "answers"
+    message = f"{image} is on a registry that {how} only plain HTTP, and nodes pull over HTTPS"
+    fix = (
+        f"Serve {image.registry} over HTTPS. Or set this in `registries` in pullguard's configuration: "
+        f'{{match: "{image.registry}", http: allow}}\n'
+        "and set the nodes up for it with the output of: pullguard export containerd"
+    )
+    return Finding("http-only", slot.name, str(image), message, fix, denies=True)
+
+
+def secret_malformed(name: str, namespace: str, problem: str) -> Finding:
+    message = f"Secret {name} is malformed ({problem}), so the kubelet would fail every pull of this pod"
+    delete = f"kubectl delete secret {shell_word(name)} -n {shell_word(namespace)}"
+    fix = f"Replace it: {delete} && {_create_secret(name, namespace, 'REGISTRY')}"
+    return Finding("secret-malformed", None, None, message, fix, denies=True)
+
+
+def secret_missing(name: str, namespace: str, *, wrong_type: bool) -> Finding:
+    if wrong_type:
+        message = f"the kubelet ignores Secret {name}: its type is not kubernetes.io/dockerconfigjson"
+    else:
+        message = f"Secret {name} is listed in imagePullSecrets, but was not found in namespace {namespace}"
+    action = "delete and recreate it" if wrong_type else "create it"
+    fix = f"Remove it from the list, or {action}: {_create_secret(name, namespace, 'REGISTRY')}"
+    return Finding("secret-missing", None, None, message, fix)
+
+
+def secret_conflict(grant: Grant, namespace: str) -> Finding:
+    name = grant.copy_name
+    message = (
+        f"Secret {name} in namespace {namespace} has another owner, so the grant {grant.name} is not copied"
+    )
+    fix = (
+        f"Give the grant another name with `as`, or: kubectl delete secret {name} -n {shell_word(namespace)}"
+    )
+    return Finding("secret-conflict", None, None, message, fix)
+
+
+def mirror_skipped(slot: Slot, skipped: Candidate) -> Finding | None:
+    """None where nothing is held against the candidate any more."""
+    host = skipped.image.registry
+    if "http-only" in skipped.denials:
+        why, fix = "http-only", f"Serve {host} over HTTPS, or declare `http: allow` for it."
+    elif skipped.denials:
+        why, fix = "no-credentials", f"Grant a Secret for {host}, or declare `auth: anonymous` for it."
+    elif skipped.evidence and skipped.evidence.cause:
+        code = _evidence_code(skipped.evidence)
+        why, fix = f"{code}: {skipped.evidence.detail}", _EVIDENCE_FIXES[code].format(host=host)
+    else:
+        return None
+    return Finding(
+        "mirror-skipped", slot.name, str(skipped.image), f"passed over {skipped.image} ({why})", fix
+    )
+
+
+def not_mirrored(slot: Slot, route: Route, *, kept: bool) -> Finding:
+    if route.obstacle:
+        why, fix = route.obstacle, "To mirror it, add a rule for this repository."
+    elif kept:
+        why, fix = "keepImages selects this pod", f"Have the pod's operator use {route.candidates[0]}."
+    else:
+        why = "/mutate did not answer, or a later webhook set the image"
+        fix = f"Check that pullguard's mutating webhook is registered, or use {route.candidates[0]}."
+    message = f"the rule for {route.rule.source} was not applied to {slot.image}: {why}"
+    return Finding("not-mirrored", slot.name, slot.image, message, fix)
+
+
+def from_evidence(slot: Slot, image: Reference, evidence: Evidence) -> Finding:
+    code = _evidence_code(evidence)
+    message = f"{image} may fail to pull: {evidence.detail}"
+    return Finding(code, slot.name, str(image), message, _EVIDENCE_FIXES[code].format(host=image.registry))
+
+
+def _evidence_code(evidence: Evidence) -> Code:
+    return _EVIDENCE_CODES.get(evidence.cause, "registry-unreachable")
+
+
+def _secret_name(host: str) -> str:
+    return "pull-" + re.sub(r"[^a-z0-9]+", "-", host.lower())[:200].strip("-")
+
+
+def _create_secret(name: str, namespace: str, server: str) -> str:
+    return (
+        f"kubectl create secret docker-registry {shell_word(name)} -n {shell_word(namespace)} "
+        f"--docker-server={shell_word(server)} --docker-username=USER --docker-password=PASSWORD"
+    )

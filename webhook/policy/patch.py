@@ -1,0 +1,53 @@
+"""Turns a decision into JSON Patch operations. One that does not apply fails the pod even under `Ignore`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from webhook.model.names import ORIGINALS_ANNOTATION
+from webhook.model.objects import NO_METADATA, Pod, Slot
+from webhook.policy.decision import Decision
+
+Operation = dict[str, Any]
+
+
+def patch_for(pod: Pod, decision: Decision) -> list[Operation]:
+    operations: list[Operation] = []
+    before = pod.original_images
+    originals = dict(before)
+    for choice in decision.choices:
+        slot = choice.options.slot
+        if choice.image != slot.image:
+            operations.append(set_image(slot, choice.image))
+            originals[slot.name] = choice.options.original
+        if choice.pull_policy and choice.pull_policy != slot.pull_policy:
+            field = "image/pullPolicy" if slot.kind == "volumes" else "imagePullPolicy"
+            operations.append(_add(f"/spec/{slot.kind}/{slot.index}/{field}", choice.pull_policy))
+    if decision.injected:
+        if pod.secret_names:
+            operations += (_add("/spec/imagePullSecrets/-", {"name": name}) for name in decision.injected)
+        else:
+            operations.append(_add("/spec/imagePullSecrets", [{"name": name} for name in decision.secrets]))
+    if originals != before:
+        operations += set_annotations(pod, {ORIGINALS_ANNOTATION: msgspec.json.encode(originals).decode()})
+    return operations
+
+
+def set_image(slot: Slot, image: str) -> Operation:
+    field = "image/reference" if slot.kind == "volumes" else "image"
+    return {"op": "replace", "path": f"/spec/{slot.kind}/{slot.index}/{field}", "value": image}
+
+
+def set_annotations(pod: Pod, values: Mapping[str, str]) -> Iterator[Operation]:
+    if pod.metadata is NO_METADATA:
+        yield _add("/metadata", {"annotations": values})
+    elif not pod.metadata.annotations:
+        yield _add("/metadata/annotations", values)
+    else:
+        for key, value in values.items():
+            yield _add(f"/metadata/annotations/{key.replace('/', '~1')}", value)
+
+
+def _add(path: str, value: Any) -> Operation:
+    return {"op": "add", "path": path, "value": value}

@@ -1,0 +1,166 @@
+"""Decides where a container that cannot pull goes next. All its state is an annotation on the pod."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from webhook.model.causes import Cause
+from webhook.model.names import MIRROR_POD_ANNOTATION, ORIGINALS_ANNOTATION, RESCUE_ANNOTATION
+from webhook.model.objects import Pod, Slot
+from webhook.policy.candidates import Candidate, Options, choose, options_for
+from webhook.policy.facts import NamespaceFacts, RegistryFacts
+from webhook.policy.patch import Operation, set_annotations, set_image
+from webhook.policy.rules import Rules
+from webhook.policy.secrets import PodSecrets
+
+FIRST_PAUSE = 30
+LONGEST_PAUSE = 600
+NO_MIRROR_CURES = (Cause.DISK_FULL, Cause.NEVER_PULL, Cause.INVALID_REFERENCE, Cause.NODE_THROTTLED)
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """A failed pull of the image that a container has now."""
+
+    cause: Cause
+    message: str
+
+
+class Progress(msgspec.Struct, rename="camel", omit_defaults=True):
+    """One container's place in its rounds."""
+
+    # The image that this record is about. If the user has set another since, the record is void.
+    image: str
+    round: int = 1
+    tried: dict[str, Cause] = {}
+    # A digest of the failure that the status showed when the image was changed.
+    stale: str = ""
+    # When the next round may start, in seconds since the epoch. Set once a round is exhausted.
+    resume_at: int = 0
+
+
+class _Record(msgspec.Struct):
+    # A pod recreated from a dump inherits the annotation, but not the UID.
+    uid: str
+    containers: dict[str, Progress]
+
+
+class Move(msgspec.Struct, frozen=True):
+    slot: Slot
+    failure: Failure
+    to: str
+
+
+class Exhaustion(msgspec.Struct, frozen=True):
+    slot: Slot
+    failure: Failure
+    tried: Mapping[str, Cause]
+    # Candidates that the pod may not use.
+    denied: list[Candidate]
+    is_first: bool
+
+
+class Plan(msgspec.Struct):
+    patch: list[Operation] = []
+    moves: list[Move] = []
+    exhaustions: list[Exhaustion] = []
+    # Seconds until a paused container's next round.
+    revisit_in: float | None = None
+
+
+def progress_of(pod: Pod) -> dict[str, Progress]:
+    try:
+        record = msgspec.json.decode(pod.metadata.annotation(RESCUE_ANNOTATION) or "", type=_Record)
+    except (msgspec.DecodeError, UnicodeError):
+        return {}
+    images = {slot.name: slot.image for slot in pod.slots()} if record.uid == pod.metadata.uid else {}
+    return {
+        name: progress for name, progress in record.containers.items() if images.get(name) == progress.image
+    }
+
+
+def digest(message: str) -> str:
+    return hashlib.blake2b(message.encode(), digest_size=6).hexdigest()
+
+
+def plan_rescue(
+    pod: Pod,
+    failures: Mapping[str, Failure],
+    rules: Rules,
+    facts: NamespaceFacts,
+    registries: RegistryFacts,
+    now: float,
+) -> Plan:
+    plan = Plan()
+    if not _may_rescue(pod, rules, facts):
+        return plan
+    secrets = PodSecrets(pod, rules, facts, is_template=False)
+    progress, originals = progress_of(pod), pod.original_images
+    for slot in pod.slots():
+        failure = failures.get(slot.name)
+        if (
+            not failure
+            or failure.cause in NO_MIRROR_CURES
+            or slot.kind not in ("containers", "initContainers")
+        ):
+            continue
+        options = options_for(slot, originals.get(slot.name), rules, facts.namespace)
+        for candidate in options.candidates:
+            candidate.assess(secrets, registries)
+        if options.candidates:
+            _advance(plan, options, failure, progress.setdefault(slot.name, Progress(slot.image)), now)
+            if progress[slot.name].image != slot.image:
+                originals[slot.name] = options.original
+    if plan.moves or plan.exhaustions:
+        annotations = {RESCUE_ANNOTATION: msgspec.json.encode(_Record(pod.metadata.uid, progress)).decode()}
+        if plan.moves:
+            annotations[ORIGINALS_ANNOTATION] = msgspec.json.encode(originals).decode()
+        plan.patch = [
+            *(set_image(move.slot, move.to) for move in plan.moves),
+            *set_annotations(pod, annotations),
+        ]
+    return plan
+
+
+def _may_rescue(pod: Pod, rules: Rules, facts: NamespaceFacts) -> bool:
+    about = pod.metadata
+    return (
+        rules.config.rescue.enabled
+        and rules.mode(facts.namespace) in ("enforce", "warn")
+        and not rules.keeps_images(about.labels)
+        and about.annotation(MIRROR_POD_ANNOTATION) is None
+        and about.deletion_timestamp is None
+    )
+
+
+def _advance(plan: Plan, options: Options, failure: Failure, progress: Progress, now: float) -> None:
+    """Moves the container, ends its round, or leaves it to wait for the next one."""
+    allowed = [
+        each for each in options.candidates if not each.denials and each is not options.find(options.current)
+    ]
+    if progress.resume_at:
+        if not allowed or now < progress.resume_at:
+            _revisit(plan, progress.resume_at - now if allowed else LONGEST_PAUSE)
+            return
+        progress.round, progress.tried, progress.resume_at = progress.round + 1, {}, 0
+    progress.tried[str(options.current)] = failure.cause
+    if untried := [each for each in allowed if str(each.image) not in progress.tried]:
+        image = choose(untried).image
+        is_upstream = options.route is not None and image == options.route.upstream
+        progress.image, progress.stale = (
+            options.original if is_upstream else str(image),
+            digest(failure.message),
+        )
+        plan.moves.append(Move(options.slot, failure, progress.image))
+        return
+    pause = min(FIRST_PAUSE * 2 ** min(max(progress.round - 1, 0), 10), LONGEST_PAUSE)
+    progress.resume_at = int(now + pause)
+    denied = [each for each in options.candidates if each.denials and str(each.image) not in progress.tried]
+    plan.exhaustions.append(
+        Exhaustion(options.slot, failure, progress.tried, denied, is_first=progress.round == 1)
+    )
+    _revisit(plan, pause)
+
+
+def _revisit(plan: Plan, seconds: float) -> None:
+    plan.revisit_in = min(seconds, plan.revisit_in or LONGEST_PAUSE)

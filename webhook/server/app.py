@@ -1,0 +1,98 @@
+"""The two Flask applications: admission over TLS, and health and metrics over plain HTTP."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import get_args
+from urllib.parse import parse_qs
+
+from flask import Flask, Response, request
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from werkzeug.exceptions import HTTPException
+
+from webhook import metrics
+from webhook.admission.inquiry import Admission, block_on
+from webhook.model.config import parse_duration
+from webhook.model.text import printable
+from webhook.policy.decision import Step
+from webhook.server.bridge import MAX_BODY_BYTES, WAITS
+from webhook.server.decision_log import DecisionLog
+from webhook.server.review import BadReviewError
+from webhook.server.reviewer import Pending, Reviewer
+
+# The API server's default `timeoutSeconds`, and the share of it that waits may use up.
+DEFAULT_TIMEOUT = 10.0
+WAITING_SHARE = 0.8
+_PENDING = "pullguard.pending"
+
+
+def admission_app(admission: Admission, decisions: DecisionLog) -> Flask:
+    app = _new_app()
+    for step in get_args(Step):
+        app.add_url_rule(
+            f"/{step}", step, partial(_review, Reviewer(step, admission, decisions)), methods=["POST"]
+        )
+    return app
+
+
+def operations_app(
+    *, health_problem: Callable[[], str | None], readiness_problem: Callable[[], str | None]
+) -> Flask:
+    """Each callback says what is wrong, if anything is."""
+    app = _new_app()
+    app.add_url_rule("/healthz", "healthz", partial(_probe, health_problem))
+    app.add_url_rule("/readyz", "readyz", partial(_probe, readiness_problem))
+    app.add_url_rule(
+        "/metrics",
+        "metrics",
+        lambda: Response(generate_latest(metrics.REGISTRY), content_type=CONTENT_TYPE_LATEST),
+    )
+    return app
+
+
+def _new_app() -> Flask:
+    app = Flask("pullguard", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    app.register_error_handler(HTTPException, _refuse)
+    app.register_error_handler(BadReviewError, lambda error: _text(400, str(error)))
+    return app
+
+
+def _review(reviewer: Reviewer) -> Response:
+    environ = request.environ
+    if pending := environ.pop(_PENDING, None):
+        outcome = reviewer.resume(pending)
+    else:
+        outcome = reviewer.begin(request.get_data(), _patience(environ.get("QUERY_STRING", "")))
+    while isinstance(outcome, Pending):
+        if WAITS in environ:
+            # Our server waits without holding a thread, and then sends this request here again.
+            environ[WAITS], environ[_PENDING] = outcome.waits, outcome
+            return Response(status=202)
+        block_on(outcome.waits)
+        outcome = reviewer.resume(outcome)
+    return Response(outcome, content_type="application/json")
+
+
+@lru_cache(maxsize=32)
+def _patience(query: str) -> float:
+    timeout = DEFAULT_TIMEOUT
+    with suppress(KeyError, ValueError):
+        timeout = parse_duration(parse_qs(query)["timeout"][0])
+    return timeout * WAITING_SHARE
+
+
+def _probe(problem_of: Callable[[], str | None]) -> Response:
+    problem = problem_of()
+    return _text(503, problem) if problem else _text(200, "ok")
+
+
+def _refuse(error: HTTPException) -> Response:
+    reason = f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB" if error.code == 413 else error.name
+    response = _text(error.code or 500, reason)
+    response.headers.extend((name, value) for name, value in error.get_headers() if name == "Allow")
+    return response
+
+
+def _text(status: int, text: str) -> Response:
+    return Response(f"{printable(text)}\n", status, mimetype="text/plain")

@@ -1,0 +1,101 @@
+"""uvicorn in our own process, on sockets that we bind. docs/architecture.md says why this server."""
+
+import asyncio
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from wsgiref.types import WSGIApplication
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from webhook.model.errors import InputError
+from webhook.model.reference import split_port
+from webhook.server.bridge import Bridge
+
+# Longer than the API server's 90 s, so that it never sends a review down a connection that we are closing.
+KEEP_ALIVE_SECONDS = 120
+MAX_HEADER_BYTES = 2**16
+BACKLOG = 2048
+
+
+def bind(address: str) -> socket.socket:
+    """`HOST:PORT`, or `:PORT` for every address of both families."""
+    host, port = split_port(address)
+    if not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
+        raise InputError(f"cannot listen on {address}: write it as HOST:PORT")
+    both = not host and socket.has_dualstack_ipv6()
+    try:
+        family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+        return socket.create_server((host, int(port)), family=family, backlog=BACKLOG, dualstack_ipv6=both)
+    except OSError as error:
+        raise InputError(f"cannot listen on {address}: {error.strerror}") from None
+
+
+class _Connection(HttpToolsProtocol):
+    """uvicorn puts no limit on a client that stalls before its first request, or never ends its headers."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.last_request = time.monotonic()
+        self._header_bytes: int | None = 0
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._header_bytes = 0
+
+    def on_headers_complete(self) -> None:
+        self.last_request, self._header_bytes = time.monotonic(), None
+        super().on_headers_complete()
+
+
+class Listener(uvicorn.Server):
+    def __init__(
+        self, app: WSGIApplication, listening: socket.socket, tls: ssl.SSLContext | None = None
+    ) -> None:
+        self.bridge = Bridge(app)
+        self._socket = listening
+        config = uvicorn.Config(
+            self.bridge,
+            interface="asgi3",
+            http=_Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=10,
+        )
+        config.load()
+        config.ssl = tls
+        super().__init__(config)
+
+    async def listen(self) -> None:
+        await self.serve([self._socket])
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The runtime handles signals, for both listeners."""
+        yield
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 50 == 0:
+            cutoff = time.monotonic() - KEEP_ALIVE_SECONDS - 10
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, _Connection) and connection.last_request < cutoff:
+                    connection.transport.abort()
+        return await super().on_tick(counter)

@@ -1,0 +1,183 @@
+"""Takes one AdmissionReview from its bytes to its answer, decision line and metrics."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from webhook import metrics
+from webhook.admission.inquiry import Admission, Inquiry, Wait
+from webhook.files.config import parse_config_map
+from webhook.model.decision import DecisionRecord, ImageRecord
+from webhook.model.errors import InputError
+from webhook.model.names import CONFIG_MAP
+from webhook.model.objects import WORKLOAD_GROUPS, ConfigMap, Metadata, Pod, Workload
+from webhook.model.text import printable
+from webhook.policy.decision import Decision, Request, Step
+from webhook.server.answers import answer_for
+from webhook.server.decision_log import DecisionLog
+from webhook.server.review import (
+    Answer,
+    BadReviewError,
+    Review,
+    ReviewRequest,
+    Status,
+    read_object,
+    read_review,
+    write_review,
+)
+
+log = logging.getLogger(__name__)
+
+_POD = msgspec.json.Decoder(Pod)
+_WORKLOAD = msgspec.json.Decoder(Workload)
+_CONFIG_MAP = msgspec.json.Decoder(ConfigMap)
+_RESULTS = ("allowed", "patched", "denied", "error", "bad-request")
+
+
+@dataclass(slots=True)
+class Pending:
+    """A review that waits for facts. Hand it back to `Reviewer.resume` afterwards."""
+
+    review: Review
+    started: float
+    request: Request
+    about: Metadata
+    inquiry: Inquiry
+    waits: list[Wait]
+
+
+class Reviewer:
+    """Serves one route. Its methods never block."""
+
+    def __init__(self, step: Step, admission: Admission, decisions: DecisionLog) -> None:
+        self._step, self._admission, self._decisions = step, admission, decisions
+        self._route = f"/{step}"
+        self._counters = {result: metrics.ADMISSIONS.labels(self._route, result) for result in _RESULTS}
+        self._seconds = metrics.ADMISSION_SECONDS.labels(self._route)
+
+    def begin(self, body: bytes, patience: float) -> bytes | Pending:
+        started = time.monotonic()
+        try:
+            review = read_review(body)
+            try:
+                return self._begin(review, started, patience)
+            except BadReviewError:
+                raise
+            except Exception:
+                return self._fail_open(review, started)
+        except BadReviewError:
+            self._counters["bad-request"].inc()
+            raise
+
+    def resume(self, pending: Pending) -> bytes | Pending:
+        try:
+            return self._advance(pending)
+        except Exception:
+            return self._fail_open(pending.review, pending.started)
+
+    def _begin(self, review: Review, started: float, patience: float) -> bytes | Pending:
+        asked = review.request
+        if asked.operation in ("CREATE", "UPDATE"):
+            if subject := self._subject(asked):
+                inquiry = Inquiry(self._admission, subject[0], patience=patience)
+                return self._advance(Pending(review, started, *subject, inquiry, []))
+            if self._step != "mutate" and (problem := self._config_problem(asked)):
+                return self._reply(
+                    review, started, Answer(uid=asked.uid, allowed=False, status=Status(message=problem))
+                )
+        return self._reply(review, started, Answer(uid=asked.uid, allowed=True))
+
+    def _subject(self, asked: ReviewRequest) -> tuple[Request, Metadata] | None:
+        """The pod to decide about, if there is one."""
+        kind, is_update = asked.kind, asked.operation == "UPDATE"
+        if kind.kind == "Pod" and not kind.group and asked.sub_resource in ("", "ephemeralcontainers"):
+            pod: Pod = read_object(asked.object, _POD, "object")
+            old = read_object(asked.old_object, _POD, "oldObject") if is_update else None
+            return Request(
+                asked.namespace or pod.metadata.namespace or "default", pod, self._step, old
+            ), pod.metadata
+        if (
+            self._step == "mutate"
+            or asked.sub_resource
+            or kind.group not in WORKLOAD_GROUPS.get(kind.kind, ())
+        ):
+            return None
+        workload: Workload = read_object(asked.object, _WORKLOAD, "object")
+        # The owner was judged when the user applied it, and a denial here would reach nobody.
+        if workload.template is None or workload.metadata.owned_by_workload:
+            return None
+        old = read_object(asked.old_object, _WORKLOAD, "oldObject").template if is_update else None
+        namespace = asked.namespace or workload.metadata.namespace or "default"
+        return Request(namespace, workload.template, self._step, old, is_template=True), workload.metadata
+
+    def _config_problem(self, asked: ReviewRequest) -> str | None:
+        if (asked.kind.group, asked.kind.kind, asked.namespace) != (
+            "",
+            "ConfigMap",
+            self._admission.rules().home,
+        ):
+            return None
+        config_map: ConfigMap = read_object(asked.object, _CONFIG_MAP, "object")
+        try:
+            if config_map.metadata.name == CONFIG_MAP:
+                parse_config_map(config_map.data or {}, f"ConfigMap {CONFIG_MAP}")
+        except InputError as error:
+            return "\n".join(map(printable, ["the configuration is not valid:", *str(error).split("\n")]))
+        return None
+
+    def _advance(self, pending: Pending) -> bytes | Pending:
+        outcome = pending.inquiry.advance()
+        if not isinstance(outcome, Decision):
+            pending.waits = outcome
+            return pending
+        asked, images = pending.review.request, outcome.images
+        answer = answer_for(asked.uid, pending.request, outcome, images, dry_run=bool(asked.dry_run))
+        self._record(pending, outcome, images, answer)
+        return self._reply(pending.review, pending.started, answer)
+
+    def _record(
+        self, pending: Pending, decision: Decision, images: list[ImageRecord], answer: Answer
+    ) -> None:
+        asked, about = pending.review.request, pending.about
+        self._decisions.write(
+            DecisionRecord(
+                self._decisions.now(),
+                asked.uid,
+                self._route,
+                asked.user_info.username,
+                pending.request.namespace,
+                asked.kind.kind,
+                asked.name or about.name or about.generate_name,
+                asked.operation,
+                bool(asked.dry_run),
+                decision.mode,
+                answer.allowed,
+                images,
+                decision.secrets,
+                decision.findings,
+            )
+        )
+        if answer.patch and not asked.dry_run:
+            metrics.REWRITES.inc(
+                sum(choice.image != choice.options.slot.image for choice in decision.choices)
+            )
+        # /validate repeats what /mutate finds.
+        for finding in decision.findings if self._step != "mutate" else ():
+            metrics.FINDINGS.labels(finding.code, str(finding.denies).lower()).inc()
+
+    def _fail_open(self, review: Review, started: float) -> bytes:
+        """Our own bug must not stop a pod."""
+        log.exception("internal error in review %s", review.request.uid)
+        warning = "pullguard: internal error, so this was let through unchecked; see pullguard's log"
+        return self._reply(
+            review, started, Answer(uid=review.request.uid, allowed=True, warnings=[warning]), "error"
+        )
+
+    def _reply(self, review: Review, started: float, answer: Answer, result: str = "") -> bytes:
+        self._counters[
+            result or ("patched" if answer.patch else "allowed" if answer.allowed else "denied")
+        ].inc()
+        self._seconds.observe(time.monotonic() - started)
+        return write_review(review, answer)

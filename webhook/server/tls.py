@@ -1,0 +1,69 @@
+"""A serving certificate that can be swapped between handshakes."""
+
+import logging
+import os
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from webhook import metrics, pki
+
+log = logging.getLogger(__name__)
+
+
+class ServingCertificate:
+    def __init__(self) -> None:
+        self._current: ssl.SSLContext | None = None
+        self._pem = b""
+        # The listener's context holds no certificate. Its callback runs with or without SNI.
+        self.context = _new_context()
+        self.context.sni_callback = self._choose
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._current is not None
+
+    def load(self, certificate: bytes, key: bytes) -> None:
+        """Raises ValueError, and keeps the last good pair, if these are not a PEM certificate and its key."""
+        if certificate == self._pem:
+            return
+        context = _new_context()
+        try:
+            expiry = pki.expiry(certificate)
+            with _as_file(certificate + b"\n" + key) as path:
+                # With no password given, OpenSSL would ask the terminal for one.
+                context.load_cert_chain(path, password="")
+        except (ssl.SSLError, ValueError):
+            raise ValueError("not a PEM certificate with its own unencrypted key") from None
+        self._current, self._pem = context, certificate
+        metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
+        log.info("serving a certificate that expires on %s", expiry.date())
+
+    def _choose(
+        self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object
+    ) -> int | None:
+        if self._current is None:
+            return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
+        connection.context = self._current
+        return None
+
+
+def _new_context() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """`ssl` loads keys only from files, and the container has no writable directory."""
+    if hasattr(os, "memfd_create"):
+        with os.fdopen(os.memfd_create("tls"), "wb", buffering=0) as memory:
+            memory.write(content)
+            yield f"/proc/self/fd/{memory.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            yield file.name
