@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ import msgspec
 from webhook.model.decision import DecisionRecord, Finding, ImageRecord
 
 WORKLOADS = 2000
+PODS_A_CHUNK = 1000
 REPLICASET_CONTROLLER = "system:serviceaccount:kube-system:replicaset-controller"
 _START = datetime(2025, 3, 1, tzinfo=UTC)
 
@@ -32,9 +34,12 @@ print(json.dumps([status, used.ru_utime + used.ru_stime, used.ru_maxrss]), file=
 def measure(size_bytes: int = 10**9) -> dict:
     """Figures by kind of log. Each log is written, read by the real command and deleted in turn."""
     logs = {
-        "audit log": _audit_log(WORKLOADS),
-        "decision lines": _decision_lines(WORKLOADS),
-        "decision lines, every image and namespace new": _decision_lines(10**12),
+        "audit log": _in_chunks(_audit_log(WORKLOADS)),
+        "decision lines": _in_chunks(_decision_lines(WORKLOADS)),
+        "decision lines, two replicas through kubectl logs --prefix": _of_two_replicas(
+            _decision_lines(WORKLOADS)
+        ),
+        "decision lines, every image and namespace new": _in_chunks(_decision_lines(10**12)),
     }
     return {kind: _measure(chunks, size_bytes) for kind, chunks in logs.items()}
 
@@ -45,7 +50,7 @@ def _measure(chunks: Iterator[bytes], size_bytes: int) -> dict:
         with log.open("wb") as file:
             while size < size_bytes:
                 size += file.write(next(chunks))
-                pods += 1
+                pods += PODS_A_CHUNK
         command = [sys.executable, "-c", _MEASURER, sys.executable, "-m", "webhook", "audit", log, "-ojson"]
         started = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=1800)
@@ -60,6 +65,20 @@ def _measure(chunks: Iterator[bytes], size_bytes: int) -> dict:
         "mb_per_cpu_second": round(size / 1e6 / cpu_seconds, 1),
         "peak_mib": round(peak / (2**20 if sys.platform == "darwin" else 2**10), 1),
     }
+
+
+def _in_chunks(pods: Iterator[bytes]) -> Iterator[bytes]:
+    while True:
+        yield b"".join(islice(pods, PODS_A_CHUNK))
+
+
+def _of_two_replicas(pods: Iterator[bytes]) -> Iterator[bytes]:
+    """Either may get each call, so half of the pods have their two lines far apart."""
+    chance = random.Random(2)
+    for chunk in _in_chunks(pods):
+        lines = [(chance.randrange(2), line) for line in chunk.splitlines(keepends=True)]
+        lines.sort(key=lambda entry: entry[0])
+        yield b"".join(b"[pod/pullguard-6d8f7c9b54-%05d/pullguard] %b" % entry for entry in lines)
 
 
 @lru_cache(maxsize=WORKLOADS)

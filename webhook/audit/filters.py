@@ -12,15 +12,16 @@ from webhook.model.patterns import Pattern
 from webhook.model.reference import try_reference
 
 _AGE = re.compile(r"(\d{1,9})([smhdw])", re.ASCII)
+_MAX_TIME_LENGTH = 40
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def parse_time(text: str, now: float) -> float:
     """Seconds since the epoch, for an age such as `1h30m` or a date and time, by default in UTC."""
-    if 0 < len(text) < 100 and not _AGE.sub("", text):
+    if text and not _AGE.sub("", text):
         return now - sum(int(amount) * _UNITS[unit] for amount, unit in _AGE.findall(text))
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text if len(text) <= _MAX_TIME_LENGTH else "")
     except ValueError:
         raise ValueError("it must be an age such as 90m or 7d, or a time such as 2025-03-01T14:00Z") from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

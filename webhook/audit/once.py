@@ -67,7 +67,9 @@ class Once:
         keys = [_key(request, seconds) for request, seconds in judged]
         self._remember(keys, self._judged)
         at_hand = set(keys)
-        self._mutations.extend([entry for entry in mutations if entry[0] not in at_hand])
+        self._mutations.extend(
+            [(key, line) for key, line in mutations if key not in at_hand and key not in self._judged]
+        )
 
     def add_traces(self, traces: list[Trace]) -> None:
         # A client may choose its request's audit ID, but not its time.

@@ -18,7 +18,7 @@ from webhook.model.errors import InputError
 MAX_PROBLEMS_SHOWN = 10
 
 _BRACE = ord("{")
-_WHOLE = (b"}\n", b"}\r\n", b"}")
+_WHOLE = (b"}\n", b"}\r\n")
 
 
 def summarise(
@@ -85,8 +85,24 @@ class _Log:
         self.recognised = False
         self._problems = problems
         self._lines_read = 0
+        self._only_decisions = False
 
     def parse(self, lines: list[bytes]) -> _Batch:
+        batch = self._parse_decisions(lines) or self._parse_each(lines)
+        self._lines_read += len(lines)
+        self._only_decisions = batch.request_lines == lines
+        self.recognised = self.recognised or bool(batch.requests)
+        self.has_text = self.has_text or not all(map(bytes.isspace, lines))
+        return batch
+
+    def _parse_decisions(self, lines: list[bytes]) -> _Batch | None:
+        """The short way, for as long as the file holds nothing else."""
+        try:
+            return _Batch(list(map(decode_request, lines)), lines) if self._only_decisions else None
+        except UNREADABLE:
+            return None
+
+    def _parse_each(self, lines: list[bytes]) -> _Batch:
         batch = _Batch()
         requests, request_lines = batch.requests, batch.request_lines
         for number, line in enumerate(lines, self._lines_read + 1):
@@ -98,9 +114,6 @@ class _Log:
                     request_lines.append(record)
             except UNREADABLE as error:
                 self._report(number, record, error)
-        self._lines_read += len(lines)
-        self.recognised = self.recognised or bool(requests)
-        self.has_text = self.has_text or not all(map(bytes.isspace, lines))
         return batch
 
     def _sort(self, record: bytes, traces: list[Trace]) -> bool:

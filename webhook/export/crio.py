@@ -3,41 +3,50 @@
 from dataclasses import replace
 
 from webhook.export.output import HEADER
-from webhook.export.plan import Entry, Export, Location, Plan, login_notes
+from webhook.export.plan import Entry, Export, Location, Plan, about, login_notes
 from webhook.model.patterns import Pattern
+
+# Its manual allows a tag in a prefix, but a pull looks up the name without one.
+_NO_TAGS = "CRI-O chooses mirrors by repository, not by tag or digest"
 
 
 def export(plan: Plan) -> Export:
     needed: dict[str, Entry] = {}
+    notes = [*plan.notes]
     for entry in plan.entries:
-        name = _name(entry.prefix)
-        if _behaviour(entry, name) != _inherited(needed, name):
-            needed.setdefault(name, entry)
+        name = str(entry.prefix)
+        if not entry.prefix.is_exact and _places(entry, name) != _places(_covering(needed, name), name):
+            needed[name] = entry
+    for entry in (entry for entry in plan.entries if entry.prefix.is_exact):
+        repository = Pattern(entry.prefix.host, entry.prefix.path)
+        covering = _covering(needed, str(entry.prefix))
+        if entry.rule and entry.rule.source.is_exact:
+            notes.append(about(entry.rule, f"left out: {_NO_TAGS}"))
+        if entry.private and covering and covering.mirrors and not covering.private:
+            notes.append(
+                f"{entry.prefix} is private, so all of {repository} is kept from mirrors: {_NO_TAGS}"
+            )
+            needed[str(repository)] = Entry(replace(entry.source, prefix=repository), None, (), private=True)
     text = "\n\n".join([HEADER, *map(_table, needed.values())]) + "\n"
-    return Export({"registries.conf": text} if needed else {}, plan.notes + login_notes(needed.values()))
+    return Export({"registries.conf": text} if needed else {}, notes + login_notes(needed.values()))
 
 
-def _name(prefix: Pattern) -> str:
-    # CRI-O drops a tag that stands beside a digest before it looks a name up.
-    return str(replace(prefix, tag=None) if prefix.digest else prefix)
-
-
-def _behaviour(entry: Entry, name: str) -> list[tuple[str, bool]]:
-    """Where a name under the entry's prefix is looked for, and whether over plain HTTP."""
-    rest = name.removeprefix(_name(entry.prefix))
-    return [(_name(place.prefix) + rest, place.plain_http) for place in (*entry.mirrors, entry.source)]
-
-
-def _inherited(entries: dict[str, Entry], name: str) -> list[tuple[str, bool]]:
+def _covering(entries: dict[str, Entry], name: str) -> Entry | None:
     # A prefix also ends at a colon, so the entry for a host catches that host's other ports.
-    for end in reversed(range(len(name))):
-        if name[end] in "/:@" and name[:end] in entries:
-            return _behaviour(entries[name[:end]], name)
-    return [(name, False)]
+    prefixes = (name[:end] for end in reversed(range(len(name))) if name[end] in "/:@")
+    return next((entries[prefix] for prefix in prefixes if prefix in entries), None)
+
+
+def _places(entry: Entry | None, name: str) -> list[tuple[str, bool]]:
+    """Where a name under the entry's prefix is looked for, and whether over plain HTTP."""
+    if entry is None:
+        return [(name, False)]
+    rest = name.removeprefix(str(entry.prefix))
+    return [(f"{place.prefix}{rest}", place.plain_http) for place in (*entry.mirrors, entry.source)]
 
 
 def _table(entry: Entry) -> str:
-    lines = ["[[registry]]", f'prefix = "{_name(entry.prefix)}"', *_location(entry.source)]
+    lines = ["[[registry]]", f'prefix = "{entry.prefix}"', *_location(entry.source)]
     if not (entry.mirrors or entry.source.plain_http):
         lines.insert(0, "# Keeps these names from the entry with a shorter prefix.")
     for mirror in entry.mirrors:
@@ -46,4 +55,4 @@ def _table(entry: Entry) -> str:
 
 
 def _location(location: Location) -> list[str]:
-    return [f'location = "{_name(location.prefix)}"', *["insecure = true"] * location.plain_http]
+    return [f'location = "{location.prefix}"', *["insecure = true"] * location.plain_http]

@@ -1,0 +1,219 @@
+import json
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from webhook.export import containerd, crio, docker
+from webhook.export.plan import Plan
+from webhook.files.config import parse_config
+from webhook.model.reference import parse_reference
+from webhook.policy.rules import Namespace, Rules
+
+FORMATS = [containerd, crio, docker]
+DIGEST = "sha256:" + "ab" * 32
+
+
+def config_of(mirrors, **rest):
+    rules = (
+        [{"from": source, "to": to} for source, to in mirrors.items()]
+        if isinstance(mirrors, dict)
+        else mirrors
+    )
+    return parse_config(json.dumps({"mirrors": rules, **rest}), "test")
+
+
+def export(runtime, mirrors, trusted=(), **rest):
+    return runtime.export(Plan(config_of(mirrors, **rest), trusted))
+
+
+def hosts_toml(result, host):
+    return tomllib.loads(result.files[f"{host}/hosts.toml"])
+
+
+def crio_tries(result, image):
+    """The names that registries.conf yields for an image, as skopeo looks them up."""
+    entries = tomllib.loads(result.files.get("registries.conf", "")).get("registry", [])
+    fitting = [
+        entry
+        for entry in entries
+        if image.startswith(entry["prefix"]) and image[len(entry["prefix"]) :][:1] in ("/", ":", "@")
+    ]
+    if not fitting:
+        return [image]
+    entry = max(fitting, key=lambda entry: len(entry["prefix"]))
+    return [
+        place["location"] + image.removeprefix(entry["prefix"]) for place in [*entry.get("mirror", []), entry]
+    ]
+
+
+def test_containerd_keeps_order_paths_and_transport():
+    result = export(
+        containerd,
+        {"docker.io": ["harbor.example/hub", "upstream", "lab.example:5000", "m.example/{registry}/{path}"]},
+        registries=[{"match": "lab.example:5000", "http": "allow"}],
+    )
+    hub = hosts_toml(result, "docker.io")
+    assert hub["server"] == "https://registry-1.docker.io"
+    assert [(address, host.get("override_path", False)) for address, host in hub["host"].items()] == [
+        ("https://harbor.example/v2/hub", True),
+        ("https://registry-1.docker.io", False),
+        ("http://lab.example:5000", False),
+        ("https://m.example/v2/docker.io", True),
+    ]
+    assert hosts_toml(result, "lab.example:5000") == {"server": "http://lab.example:5000"}
+    assert len(result.files) == 2
+
+
+def test_docker_takes_hub_mirrors_without_a_path_and_names_the_rest():
+    result = export(
+        docker,
+        {
+            "docker.io": ["harbor.example/hub", "lab.example:5000", "upstream"],
+            "quay.io": ["lab.example:5000/q"],
+        },
+        registries=[{"match": "lab.example:5000", "http": "allow", "auth": "anonymous"}],
+    )
+    assert json.loads(result.files["daemon.json"]) == {
+        "registry-mirrors": ["http://lab.example:5000"],
+        "insecure-registries": ["lab.example:5000"],
+    }
+    assert result.notes == [
+        "mirror rule docker.io: harbor.example/hub is left out: "
+        "Docker cannot put a path before an image's name",
+        "mirror rule quay.io: left out: Docker has mirrors only for docker.io",
+    ]
+
+
+@pytest.mark.parametrize("runtime", FORMATS)
+@pytest.mark.parametrize(
+    ("rule", "reason"),
+    [
+        ({"to": ["m.example"], "namespaces": ["dev"]}, "for some namespaces"),
+        ({"to": ["m.example"], "namespaceSelector": {"matchLabels": {"a": "b"}}}, "for some namespaces"),
+        ({"to": ["m.example/flat/{name}"]}, "reshapes the path"),
+        ({"to": ["m.example/hub-{path}"]}, "reshapes the path"),
+        ({"to": ["old.example"]}, "http: deny"),
+        ({"to": ["upstream"], "pullPolicy": "IfNotPresent"}, "pullPolicy is left out"),
+    ],
+)
+def test_what_no_node_can_do_is_named(runtime, rule, reason):
+    result = export(
+        runtime, [{"from": "docker.io", **rule}], registries=[{"match": "old.example", "http": "deny"}]
+    )
+    assert result.files == {}
+    assert [note for note in result.notes if note.startswith("mirror rule docker.io: ") and reason in note]
+
+
+def test_a_rule_for_every_namespace_is_exported():
+    result = export(crio, [{"from": "quay.io", "to": ["m.example"], "namespaces": ["*"]}])
+    assert crio_tries(result, "quay.io/a/b:1") == ["m.example/a/b:1", "quay.io/a/b:1"]
+
+
+@pytest.mark.parametrize("runtime", [containerd, docker])
+@pytest.mark.parametrize("source", ["docker.io/team", "docker.io/team/app:v1"])
+def test_a_path_is_not_widened_to_its_host(runtime, source):
+    result = export(runtime, {source: ["m.example/team/app"]})
+    assert result.files == {}
+    assert f"mirror rule {source}: left out: " in result.notes[0]
+
+
+def test_a_flat_mirror_serves_the_sandbox_image():
+    result = export(crio, {"registry.k8s.io": ["m.example/flat/{name}"]})
+    assert crio_tries(result, "registry.k8s.io/pause:3.10")[0] == "m.example/flat/pause:3.10"
+    assert "is flat" in result.notes[0]
+
+
+@pytest.mark.parametrize("version", [":v1", f"@{DIGEST}"])
+def test_crio_cannot_single_out_a_version(version):
+    result = export(crio, {f"quay.io/a/b{version}": ["m.example/c"]})
+    assert result.files == {}
+    assert "not by tag or digest" in result.notes[0]
+
+
+def test_crio_keeps_the_repository_of_a_private_tag_from_mirrors():
+    result = export(
+        crio, {"quay.io": ["m.example"]}, registries=[{"match": "quay.io/a/b:v1", "auth": "secret"}]
+    )
+    assert crio_tries(result, "quay.io/a/b:v1") == ["quay.io/a/b:v1"]
+    assert "all of quay.io/a/b is kept from mirrors" in result.notes[0]
+
+
+def test_crio_keeps_another_port_of_a_mirrored_host_apart():
+    result = export(crio, {"r.example": ["m.example"]}, registries=[{"match": "r.example:5000"}])
+    assert crio_tries(result, "r.example:5000/app:1") == ["r.example:5000/app:1"]
+
+
+@pytest.mark.parametrize("runtime", [containerd, docker])
+class TestPrivateNames:
+    PRIVATE = ({"match": "docker.io/acme", "auth": "secret"},)
+
+    def test_public_mirror_is_left_out(self, runtime):
+        result = export(runtime, {"docker.io": ["docker.m.daocloud.io", "upstream"]}, registries=self.PRIVATE)
+        assert result.files == {}
+        assert "private names under docker.io/acme; if it is your own, pass --trust" in result.notes[0]
+
+    def test_also_when_they_have_a_mirror_of_their_own(self, runtime):
+        mirrors = {"docker.io": ["docker.m.daocloud.io"], "docker.io/acme": ["harbor.example/acme"]}
+        assert export(runtime, mirrors, registries=self.PRIVATE).files == {}
+
+    @pytest.mark.parametrize(("host", "trusted"), [("own.example", ()), ("mirror.gcr.io", ["mirror.gcr.io"])])
+    def test_other_mirror_stays_with_a_note(self, runtime, host, trusted):
+        result = export(runtime, {"docker.io": [host]}, trusted, registries=self.PRIVATE)
+        assert f"https://{host}" in "".join(result.files.values())
+        assert f"will also ask {host} for docker.io/acme (private)" in result.notes[0]
+
+
+def test_a_wildcard_covers_known_public_hosts_only():
+    result = export(
+        containerd,
+        {"*": ["m.daocloud.io/{registry}/{path}"]},
+        registries=[
+            {"match": "corp.example", "auth": "secret"},
+            {"match": "open.example", "auth": "anonymous"},
+        ],
+    )
+    hosts = {name.partition("/")[0] for name in result.files}
+    assert {"docker.io", "quay.io", "open.example"} <= hosts
+    assert not {"_default", "corp.example", "m.daocloud.io"} & hosts
+    assert list(hosts_toml(result, "quay.io")["host"]) == ["https://m.daocloud.io/v2/quay.io"]
+    assert "mirror rule *: exported only for the hosts" in result.notes[0]
+
+
+def test_plain_http_for_a_path_is_widened_with_a_note():
+    result = export(containerd, {}, registries=[{"match": "lab.example/team", "http": "allow"}])
+    assert hosts_toml(result, "lab.example") == {"server": "http://lab.example"}
+    assert result.notes == ["http: allow for lab.example/team: containerd applies it to all of lab.example"]
+
+
+@pytest.mark.parametrize("runtime", FORMATS)
+def test_a_mirror_that_needs_a_login_is_named(runtime):
+    assert "own.example needs credentials" in export(runtime, {"docker.io": ["own.example"]}).notes[-1]
+
+
+PREFIXES = st.sampled_from(["quay.io", "quay.io/a", "quay.io/a/b", "quay.io/ab", "ghcr.io", "*", "*.io/a"])
+TARGETS = st.sampled_from(["upstream", "m.example/x", "n.example/{registry}/{path}", "quay.io/cache"])
+
+
+@given(
+    mirrors=st.dictionaries(PREFIXES, st.lists(TARGETS, min_size=1, max_size=3), max_size=4),
+    private=st.lists(PREFIXES, max_size=2),
+    exempt=st.lists(PREFIXES, max_size=1),
+)
+def test_crio_tries_the_webhooks_candidates_and_then_the_source(mirrors, private, exempt):
+    registries = [{"match": prefix, "auth": "secret"} for prefix in private]
+    config = config_of(mirrors, registries=registries, exempt={"images": exempt})
+    rules, result = Rules(config), crio.export(Plan(config))
+    for name in [
+        "quay.io/z",
+        "quay.io/a/z",
+        "quay.io/a/b/z",
+        "quay.io/abc/z",
+        "quay.io/cache/z",
+        "ghcr.io/a/z",
+    ]:
+        image = parse_reference(f"{name}:1")
+        route = None if rules.is_exempt(image) else rules.route(image, Namespace.of("any"))
+        expected = map(str, [*(route.candidates if route else ()), image])
+        assert list(dict.fromkeys(crio_tries(result, str(image)))) == list(dict.fromkeys(expected))
