@@ -36,7 +36,7 @@ NOON = START.timestamp()
         (decision(kind="Deployment", dry_run=True), Totals(1, dry_runs=1)),
         (decision(operation="UPDATE", images=[]), Totals()),
         (denial(images=[MIRRORED], findings=[LOCKED, LOCKED]), Totals(1, denied=1)),
-        (denial(kind="ConfigMap", operation="UPDATE", images=[], findings=[]), Totals(1, denied=1)),
+        (denial(operation="UPDATE", images=[], findings=[]), Totals(1, denied=1)),
         (event(CALLED), Totals(1)),
         (event(CALLED, verb="update", code=200), Totals()),
         (event(REWRITTEN, query="?dryRun=All"), Totals(1, rewritten=1, dry_runs=1)),

@@ -128,7 +128,7 @@ class Tally:
             key = (request.namespace, finding.code, finding.image or "")
             rows.setdefault(section, {})[key] = finding.message
         if not request.allowed:
-            # A bad change to the configuration is refused without a finding.
+            # A denial counts even if its line names no finding.
             rows.setdefault("denied", {(request.namespace, "", ""): ""})
         elif request.kind == "Pod":
             # A workload's images say only what its pods would become.
