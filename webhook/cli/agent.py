@@ -1,0 +1,87 @@
+import logging
+import signal
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from webhook.cli import options
+from webhook.model.errors import PullguardError
+from webhook.model.reference import HOST
+from webhook.progress.wording import parse_go_duration
+
+
+def _seconds(_context: click.Context, _parameter: click.Parameter, text: str) -> float:
+    seconds = parse_go_duration(text)
+    if seconds is None or seconds < 1:
+        raise click.BadParameter("it must be a duration of at least 1s, such as 45s or 1m30s")
+    return seconds
+
+
+def _node_name(_context: click.Context, _parameter: click.Parameter, text: str) -> str:
+    if not HOST.fullmatch(text):
+        raise click.BadParameter("it must be a node's name")
+    return text
+
+
+@click.command("agent")
+@click.option(
+    "--node",
+    envvar="NODE_NAME",
+    required=True,
+    show_envvar=True,
+    callback=_node_name,
+    help="This node's name.",
+)
+@click.option(
+    "--socket",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    default="/run/containerd/containerd.sock",
+    show_default=True,
+    help="containerd's socket.",
+)
+@click.option(
+    "--stall-after",
+    default="1m",
+    show_default=True,
+    metavar="DURATION",
+    callback=_seconds,
+    help="A pull that moves no bytes for this long is stalled.",
+)
+@click.option(
+    "--config",
+    "config_path",
+    type=click.Path(dir_okay=False),
+    help="A configuration file. Its exempt namespaces and images get no Events.",
+)
+@options.kubeconfig
+def command(
+    node: str, socket: Path, stall_after: float, config_path: str | None, kubeconfig: str | None
+) -> None:
+    """Report a node's pull progress from containerd, as Events on the pods that wait.
+
+    It only reads, but whoever can open containerd's socket controls the node.
+
+    \b
+    Examples:
+      pullguard agent --node worker-1
+      pullguard agent --node worker-1 --socket /run/k3s/containerd/containerd.sock --stall-after 30s
+    """
+    if not all(map(find_spec, ("grpc", "google"))) or not find_spec("google.protobuf"):
+        raise PullguardError("the agent needs grpcio and protobuf: pip install 'pullguard[agent]'")
+
+    from webhook.cluster.api import Api
+    from webhook.cluster.connection import connect_lightly
+    from webhook.progress.agent import Agent
+    from webhook.progress.waiting import Exemptions
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    exemptions = Exemptions.load(config_path) if config_path else Exemptions()
+    agent = Agent(
+        Api(connect_lightly(kubeconfig)), node, socket, stall_after=stall_after, exemptions=exemptions
+    )
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    agent.run()
+    sys.exit(1)

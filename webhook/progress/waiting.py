@@ -1,0 +1,111 @@
+"""The containers on one node that wait for an image."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from webhook.cluster.api import Api, ApiError, path_of
+from webhook.files.documents import parse_documents
+from webhook.files.text import read_text
+from webhook.model.errors import InputError
+from webhook.model.objects import Event, LivePod, without_nulls
+from webhook.model.patterns import Pattern
+from webhook.model.reference import Reference, try_reference
+from webhook.progress.history import EVENT_SELECTOR, History, field_path_of, waiting_slots
+from webhook.progress.notices import TIMEOUT, Subject
+
+# Replicas on one node tell much the same story, and each history costs a request.
+MAX_HISTORIES = 5
+
+
+class _ExemptSection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    namespaces: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+
+
+class _Config(msgspec.Struct):
+    exempt: _ExemptSection = _ExemptSection()
+
+
+@dataclass(frozen=True)
+class Exemptions:
+    namespaces: tuple[str, ...] = ()
+    images: tuple[Pattern, ...] = ()
+
+    @classmethod
+    def load(cls, path: str) -> "Exemptions":
+        """Reads only `exempt`: the whole schema would cost the agent 11 MiB."""
+        documents = parse_documents(read_text(path), path, unique_keys=True)
+        try:
+            exempt = msgspec.convert(without_nulls(documents[0].data) if documents else {}, _Config).exempt
+            return cls(exempt.namespaces, tuple(map(Pattern.parse, exempt.images)))
+        except (msgspec.ValidationError, ValueError) as error:
+            raise InputError(f"{path}: exempt: {error}") from None
+
+    def cover(self, namespace: str, image: Reference) -> bool:
+        return any(fnmatchcase(namespace, glob) for glob in self.namespaces) or any(
+            pattern.matches(image) for pattern in self.images
+        )
+
+
+class WaitingPods:
+    """One thread may report pods while another asks."""
+
+    def __init__(self, api: Api, exemptions: Exemptions) -> None:
+        self._api, self._exemptions = api, exemptions
+        self._pods: dict[tuple[str, str], dict[Reference, Subject]] = {}
+        self._lock = threading.Lock()
+
+    def pod_changed(self, pod: LivePod) -> None:
+        about, subjects = pod.metadata, dict[Reference, Subject]()
+        for slot in waiting_slots(pod):
+            if (image := _canonical(slot.image)) and not self._exemptions.cover(about.namespace, image):
+                subjects.setdefault(
+                    image, Subject(about.namespace, about.name, about.uid, field_path_of(slot), slot.image)
+                )
+        if not subjects:
+            self.pod_deleted(about.namespace, about.name)
+            return
+        with self._lock:
+            self._pods[about.namespace, about.name] = subjects
+
+    def pod_deleted(self, namespace: str, name: str) -> None:
+        with self._lock:
+            self._pods.pop((namespace, name), None)
+
+    def by_image(self) -> dict[Reference, list[Subject]]:
+        waiting: dict[Reference, list[Subject]] = {}
+        with self._lock:
+            for subjects in self._pods.values():
+                for image, subject in subjects.items():
+                    waiting.setdefault(image, []).append(subject)
+        return waiting
+
+    def announced(self, image: Reference, subjects: Sequence[Subject]) -> float | None:
+        """When the kubelet first said that it pulls the image for one of these, unless that pull is over."""
+        pulls = (self._history(subject).under_way for subject in subjects[:MAX_HISTORIES])
+        return min((pull.at.time for pull in pulls if pull and _canonical(pull.image) == image), default=None)
+
+    def have_given_up(self, subjects: Sequence[Subject]) -> bool:
+        """Whether the kubelet's last word on each of these is that its pull ended."""
+        histories = map(self._history, subjects[:MAX_HISTORIES])
+        return all(history.ended and not history.under_way for history in histories)
+
+    def _history(self, subject: Subject) -> History:
+        """Events cannot be selected by node, so a watch would bring the whole cluster's."""
+        history = History()
+        query = {"fieldSelector": f"{EVENT_SELECTOR},involvedObject.uid={subject.uid}"}
+        with suppress(ApiError):
+            for event in self._api.items(path_of("events", subject.namespace), Event, query, timeout=TIMEOUT):
+                history.add(event)
+        return history
+
+
+def _canonical(text: str) -> Reference | None:
+    """Equal for all names of one image, such as `nginx` and `nginx:latest`."""
+    image = try_reference(text)
+    return image and msgspec.structs.replace(image, tag=None if image.digest else image.version)
