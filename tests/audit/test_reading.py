@@ -68,6 +68,13 @@ def test_a_bad_line_is_reported_and_the_rest_read(report_of, line, note):
     assert [note in found for found in report.notes] == [True]
 
 
+def test_a_bad_line_deep_in_a_clean_file_has_its_number(report_of):
+    lines = [PREFIX + decision() for _ in range(3000)]
+    lines[2500] = lines[2500][:-9]
+    report = report_of(lines)
+    assert (report.totals.requests, ":2501: skipped a line" in report.notes[0]) == (2999, True)
+
+
 def test_many_bad_lines_make_few_notes(report_of):
     report = report_of([*LINES, *[decision()[:100]] * 500])
     assert report.notes[10:] == ["and 490 more problems like these"]

@@ -88,26 +88,26 @@ class _Log:
         self._only_decisions = False
 
     def parse(self, lines: list[bytes]) -> _Batch:
-        batch = self._parse_decisions(lines) or self._parse_each(lines)
+        # `kubectl logs` puts the pod and the time first. Neither has a brace.
+        records = [line if line[0] == _BRACE else line[line.find(_BRACE) :] for line in lines]
+        batch = self._parse_decisions(records) or self._parse_each(records)
         self._lines_read += len(lines)
-        self._only_decisions = batch.request_lines == lines
+        self._only_decisions = len(batch.requests) == len(lines)
         self.recognised = self.recognised or bool(batch.requests)
         self.has_text = self.has_text or not all(map(bytes.isspace, lines))
         return batch
 
-    def _parse_decisions(self, lines: list[bytes]) -> _Batch | None:
+    def _parse_decisions(self, records: list[bytes]) -> _Batch | None:
         """The short way, for as long as the file holds nothing else."""
         try:
-            return _Batch(list(map(decode_request, lines)), lines) if self._only_decisions else None
+            return _Batch(list(map(decode_request, records)), records) if self._only_decisions else None
         except UNREADABLE:
             return None
 
-    def _parse_each(self, lines: list[bytes]) -> _Batch:
+    def _parse_each(self, records: list[bytes]) -> _Batch:
         batch = _Batch()
         requests, request_lines = batch.requests, batch.request_lines
-        for number, line in enumerate(lines, self._lines_read + 1):
-            # `kubectl logs` puts the pod and the time first. Neither has a brace.
-            record = line if line[0] == _BRACE else line[line.find(b"{") :]
+        for number, record in enumerate(records, self._lines_read + 1):
             try:
                 if record[:8] == b'{"time":' or self._sort(record, batch.traces):
                     requests.append(decode_request(record))
