@@ -115,7 +115,7 @@ class Agent:
     def _tell(self, image: Reference, pull: _Followed, subjects: Sequence[Subject], now: float) -> None:
         reports = list(pull.narrator.progress(subjects if pull.alive else (), now))
         if subjects and pull.narrator.is_stall_due(now):
-            if self._pods.have_given_up(subjects):
+            if not pull.alive or self._pods.have_given_up(subjects):
                 # A crash leaves a pull's lease and its part files behind.
                 self._sightings[pull.lease] = _Sighting(now, abandoned=True)
                 del self._followed[image]
@@ -145,7 +145,7 @@ class Agent:
             for image, subjects in waiting.items()
             if identity.may_be(image)
         }
-        followed = {image: pull.identity for image, pull in self._followed.items()}
+        followed = {image: pull.identity for image, pull in self._followed.items() if pull.alive}
         if not (image := choose_image(identity, lease.created, announced, followed)):
             return
         download, now = Download(self._store, lease, identity.manifest), time.monotonic()
