@@ -60,6 +60,10 @@ class _Admission:
         for each in consulted:
             each.assess(secrets, self.registries)
         choices = [self._choose(*plan) for plan in plans]
+        for choice in choices if request.pod_exists else ():
+            options = choice.options
+            is_explained = options.was_rewritten or originals.get(options.slot.name) == options.slot.image
+            choice.outdates_original = not is_explained
         decision = Decision(self.mode, choices, secrets.names, secrets.injected, consulted=consulted)
         self._judge(decision)
         return decision
@@ -67,6 +71,10 @@ class _Admission:
     def _is_changed(self, slot: Slot) -> bool:
         old = self.old_slots.get(slot.name)
         return old is None or old.image != slot.image
+
+    def _is_new(self, choice: Choice) -> bool:
+        old = self.old_slots.get(choice.options.slot.name)
+        return old is None or old.image not in (choice.image, choice.options.slot.image)
 
     def _plan(self, options: Options) -> tuple[Options, list[Candidate], Candidate | None]:
         """The candidates that the pod may come to use, and the one that it must use now, if any."""
@@ -77,7 +85,7 @@ class _Admission:
                 return options, options.candidates, self._running_candidate(options)
             if current := options.find(options.current):
                 return options, options.candidates, current
-        current = options.find(options.current) or candidate(options.current, self.rules)
+        current = candidate(options.current, self.rules)
         return options, [current], current
 
     def _running_candidate(self, options: Options) -> Candidate | None:
@@ -111,16 +119,17 @@ class _Admission:
 
     def _judge(self, decision: Decision) -> None:
         """Sets the findings, and whether they should be checked against the API server first."""
-        judged = decision.choices
-        if self.request.old:
-            old = self.old_slots
-            judged = [each for each in judged if self._is_changed(each.options.slot)]
-            judged = [
-                each
-                for each in judged
-                if each.image != getattr(old.get(each.options.slot.name), "image", None)
-            ]
-        about_routes = [item for choice in judged for item in judge_route(choice, kept=self.keeps_images)]
+        judged = (
+            [each for each in decision.choices if self._is_new(each)]
+            if self.request.old
+            else decision.choices
+        )
+        about_routes = [
+            finding
+            for choice in judged
+            if not self._is_rescue(choice.options)
+            for finding in judge_route(choice, kept=self.keeps_images)
+        ]
         problems = list(self._problems(judged))
         if self.facts.origin is Origin.CACHE and judged:
             decision.needs_confirmation = not self.facts.seen or any(

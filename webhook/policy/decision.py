@@ -34,6 +34,8 @@ class Choice(msgspec.Struct, gc=False):
     # None for an image that is invalid, or left alone.
     chosen: Candidate | None = None
     pull_policy: str | None = None
+    # An update has set an image that the originals annotation no longer describes.
+    outdates_original: bool = False
 
     @property
     def follows_rule(self) -> bool:

@@ -137,14 +137,14 @@ def mirror_skipped(slot: Slot, skipped: Candidate) -> Finding | None:
     )
 
 
-def not_mirrored(slot: Slot, route: Route, *, kept: bool) -> Finding:
+def not_mirrored(slot: Slot, route: Route, preferred: Reference | None, *, kept: bool) -> Finding:
     if route.obstacle:
         why, fix = route.obstacle, "To mirror it, add a rule for this repository."
     elif kept:
-        why, fix = "keepImages selects this pod", f"Have the pod's operator use {route.candidates[0]}."
+        why, fix = "keepImages selects this pod", f"Have the pod's operator use {preferred}."
     else:
         why = "/mutate did not answer, or a later webhook set the image"
-        fix = f"Check that pullguard's mutating webhook is registered, or use {route.candidates[0]}."
+        fix = f"Check that pullguard's mutating webhook is registered, or use {preferred}."
     message = f"the rule for {route.rule.source} was not applied to {slot.image}: {why}"
     return Finding("not-mirrored", slot.name, slot.image, message, fix)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from webhook.model.decision import Finding
 from webhook.policy import findings
+from webhook.policy.candidates import choose
 from webhook.policy.decision import Choice
 from webhook.policy.secrets import PodSecrets
 
@@ -11,10 +12,15 @@ from webhook.policy.secrets import PodSecrets
 def judge_route(choice: Choice, *, kept: bool) -> Iterator[Finding]:
     """Why an image is not on its preferred mirror."""
     options, chosen = choice.options, choice.chosen
-    if options.route is None or chosen is None:
+    route = options.route
+    if route is None or chosen is None:
         return
+    if chosen.image == route.upstream:
+        preferred = choose(options.candidates).image if options.candidates else None
+        if preferred != chosen.image:
+            yield findings.not_mirrored(options.slot, route, preferred, kept=kept)
+            return
     if not choice.follows_rule:
-        yield findings.not_mirrored(options.slot, options.route, kept=kept)
         return
     for candidate in options.candidates:
         if candidate is chosen:

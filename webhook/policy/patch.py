@@ -21,6 +21,8 @@ def patch_for(pod: Pod, decision: Decision) -> list[Operation]:
         if choice.image != slot.image:
             operations.append(set_image(slot, choice.image))
             originals[slot.name] = choice.options.original
+        elif choice.outdates_original:
+            originals.pop(slot.name, None)
         if choice.pull_policy and choice.pull_policy != slot.pull_policy:
             field = "image/pullPolicy" if slot.kind == "volumes" else "imagePullPolicy"
             operations.append(_add(f"/spec/{slot.kind}/{slot.index}/{field}", choice.pull_policy))

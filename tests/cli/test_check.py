@@ -1,0 +1,170 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from tests.lab import deployment, pod, pull_secret
+from tests.lab.pullguard import confined
+from webhook.cli import COMMANDS, pullguard
+
+CONFIG = {
+    "mirrors": [{"from": "docker.io", "to": ["m.test/flat/{name}"]}],
+    "secrets": [{"name": "robot", "namespaces": ["*"], "covers": ["m.test"]}],
+}
+MANIFEST = """\
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: report}
+spec:
+  jobTemplate:
+    spec:
+      template:
+        metadata:
+        spec:
+          containers:
+            - {name: app, image: nginx}
+            - name: private
+              image: r.test/a:1
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(command, content, *flags, config=CONFIG):
+        if isinstance(content, list):
+            content = yaml.safe_dump_all(content)
+        (tmp_path / "config.yaml").write_text(config if isinstance(config, str) else yaml.safe_dump(config))
+        arguments = [command, "-f", "-", "--config", str(tmp_path / "config.yaml"), *flags]
+        return CliRunner().invoke(pullguard, arguments, input=content, catch_exceptions=False)
+
+    return run
+
+
+def test_json(run):
+    result = run("check", MANIFEST, "-n", "qa", "-o", "json")
+    [checked] = json.loads(result.stdout)["objects"]
+    assert result.exit_code == 1
+    assert [checked[key] for key in ("kind", "namespace", "name", "allowed", "secrets")] == [
+        "CronJob",
+        "qa",
+        "report",
+        False,
+        ["robot"],
+    ]
+    assert checked["images"] == [
+        {"container": "app", "original": "nginx", "image": "m.test/flat/nginx", "rule": "docker.io"},
+        {"container": "private", "original": "r.test/a:1", "image": "r.test/a:1", "rule": None},
+    ]
+    assert [(each["code"], each["file"], each["line"]) for each in checked["findings"]] == [
+        ("no-credentials", "<stdin>", 13)
+    ]
+
+
+def test_secrets_among_the_files_count_and_are_never_printed(run):
+    content = MANIFEST + "---\n" + yaml.safe_dump(pull_secret("mine", "r.test", "u", "hunter2"))
+    result = run("check", content, "-o", "yaml")
+    [printed] = yaml.safe_load_all(result.stdout)
+    spec = printed["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    assert result.exit_code == 0
+    assert (spec["containers"][0]["image"], spec["imagePullSecrets"]) == (
+        "m.test/flat/nginx",
+        [{"name": "robot"}, {"name": "mine"}],
+    )
+    assert "Secrets are never printed" in result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_manifest_as_powershell_saves_it(run, encoding):
+    saved = (MANIFEST + "---\n# nothing\n---\n").replace("\n", "\r\n").encode(encoding)
+    assert run("check", saved).stdout == run("check", MANIFEST).stdout
+
+
+def test_a_flat_mirrors_collision_is_reported(run):
+    result = run("check", [pod("a", "joplin/server"), deployment("b", "vault/server:2")])
+    assert (
+        "docker.io/joplin/server and docker.io/vault/server would all be m.test/flat/server" in result.stdout
+    )
+
+
+def test_broken_yaml_exits_2_with_its_line(run):
+    result = run("check", "kind: Pod\n  bad: [")
+    assert (result.exit_code, result.stderr.partition(" not valid")[0]) == (2, "error: <stdin>:2:")
+
+
+@pytest.mark.parametrize("output", ["table", "json", "yaml"])
+def test_terminal_escapes_stay_text(run, output):
+    result = run("check", [pod("a\x1b]0;x\x07\x9b", "b\x1b[2J", secrets=["c\x1b[H"])], "-o", output)
+    assert result.output.replace("\n", "").isprintable()
+
+
+def test_an_offline_check_loads_no_client(tmp_path):
+    (tmp_path / "a.yaml").write_text(MANIFEST)
+    command = [sys.executable, "-X", "importtime", "-m", "webhook", "check", "-f", tmp_path / "a.yaml"]
+    imported = {
+        line.rpartition("| ")[2].strip()
+        for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    }
+    assert "webhook.policy.decide" in imported
+    assert not imported & {"kubernetes", "urllib3", "flask", "rich", "cryptography"}
+
+
+def test_probe_fails_only_for_an_image_on_no_candidate(run, registries, ca):
+    empty, full = registries(), registries(auth="token", public=True)
+    full.push("library/app:1")
+    mirrors = [{"from": "docker.io", "to": [empty.host, full.host]}]
+    config = confined({"mirrors": mirrors, "registries": [{"match": "*", "auth": "anonymous"}]}, ca)
+    found = run("check", [pod("a", "app:1")], "--probe", config=config)
+    assert (found.exit_code, f"{full.host}/library/app:1" in found.stdout) == (0, True)
+    missing = run("check", [pod("a", "app:2")], "--probe", config=config)
+    assert (missing.exit_code, "app:2 is on none of its candidates" in missing.stdout) == (1, True)
+
+
+def test_init_admits_what_it_read_and_marks_its_guesses(run):
+    shared = [pull_secret("login", "corp.test", "u", "hunter2", name) for name in ("a", "b", "c")]
+    objects = [
+        pod("p", "nginx", "quay.io/a/b", "open.test/a", "x.azurecr.io/a", "fra.ocir.io/a/b"),
+        pod("q", "corp.test/private", namespace="a"),
+        pod("r", "corp.test/public", namespace="kube-system"),
+    ]
+    written = run("init", objects + shared, "--mirror", "m.test").stdout
+    config = yaml.safe_load(written)
+    assert config["registries"] == [
+        {"match": "corp.test/public", "auth": "anonymous"},
+        {"match": "fra.ocir.io", "auth": "node"},
+        {"match": "m.test", "auth": "anonymous"},
+        {"match": "open.test", "auth": "anonymous"},
+    ]
+    assert config["secrets"] == [{"name": "login", "namespaces": ["a", "b", "c"], "covers": ["corp.test"]}]
+    assert [rule["from"] for rule in config["mirrors"]] == ["docker.io", "quay.io"]
+    assert "# GUESS: " in written
+    assert "hunter2" not in written
+    assert run("check", objects + shared, config=written).exit_code == 0
+
+
+def test_init_probes_for_anonymous_and_plain_http_registries(run, registries, ca):
+    plain, locked = registries(tls=False), registries(auth="basic", users={"u": "p"})
+    objects = [pod("p", plain.push("a:1").reference, locked.push("a:1").reference)]
+    written = run("init", objects, "--probe", config=confined({}, ca)).stdout
+    entries = yaml.safe_load(written)["registries"]
+    for entry in (
+        {"match": plain.host, "http": "allow"},
+        {"match": plain.host, "auth": "anonymous"},
+        {"match": locked.host, "auth": "node"},
+    ):
+        assert entry in entries
+    assert yaml.safe_load(written)["probes"]["networks"] == ["127.0.0.0/8"]
+    assert run("check", objects, "--probe", config=written).exit_code == 0
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_an_example(command):
+    assert "Example" in CliRunner().invoke(pullguard, [command, "--help"]).stdout
+
+
+def test_completion_offers_commands():
+    assert "_PULLGUARD_COMPLETE=bash_complete" in CliRunner().invoke(pullguard, ["completion", "bash"]).stdout
+    words = {"_PULLGUARD_COMPLETE": "bash_complete", "COMP_WORDS": "pullguard ch", "COMP_CWORD": "1"}
+    assert CliRunner().invoke(pullguard, env=words, prog_name="pullguard").stdout == "plain,check\n"

@@ -1,0 +1,113 @@
+"""How what probes and nodes have seen steers the choice between candidates."""
+
+import pytest
+
+from tests.lab import pod, pull_secret
+from tests.policy.world import World, codes, images_of
+from webhook.model.causes import Cause
+from webhook.model.keyring import Credential
+from webhook.model.reference import parse_reference
+from webhook.policy.facts import Evidence
+from webhook.registry.knowledge import MAX_ENTRIES, NODE_FAILURE_LIFE
+
+ONE, TWO = parse_reference("one.test/a/b"), parse_reference("two.test/a/b")
+CONFIG = {
+    "mirrors": [{"from": "docker.io", "to": ["one.test", "two.test"]}],
+    "registries": [{"match": "*", "auth": "anonymous"}],
+}
+UP, DOWN = Evidence(None), Evidence(Cause.UNREACHABLE, "timed out")
+
+
+@pytest.fixture
+def world():
+    return World(CONFIG)
+
+
+def host(world, image="a/b", **options):
+    world.now += 1
+    return images_of(world.admit(pod("p", image, **options)))[0].partition("/")[0]
+
+
+def test_a_mirror_that_is_down_is_passed_over_until_it_recovers(world):
+    world.knowledge.pinged("one.test", False, DOWN)
+    assert host(world) == "two.test"
+    assert "registry-unreachable: timed out" in world.decide(pod("p", "a/b")).findings[0].message
+    world.knowledge.pinged("one.test", False, UP)
+    assert host(world) == "one.test"
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"),
+    [
+        (Cause.DNS, "registry-unreachable"),
+        (Cause.NOT_FOUND, "image-missing"),
+        (Cause.UNAUTHORIZED, "credentials-refused"),
+        (Cause.UNTRUSTED_CERTIFICATE, "untrusted-certificate"),
+    ],
+)
+def test_with_every_candidate_failing_the_first_is_used_with_a_warning(world, cause, code):
+    for image in (ONE, TWO):
+        world.knowledge.probed(image, (), Evidence(cause))
+    decision = world.decide(pod("p", "a/b"))
+    assert (host(world), codes(decision), decision.allowed) == ("one.test", [code], True)
+
+
+def test_a_probes_404_counts_only_once_a_later_candidate_has_the_image(world):
+    world.knowledge.probed(ONE, (), Evidence(Cause.NOT_FOUND, conclusive=False))
+    assert host(world) == "one.test"
+    world.knowledge.probed(TWO, (), UP)
+    assert host(world) == "two.test"
+
+
+def test_a_nodes_failure_outranks_our_success_for_a_while(world):
+    world.knowledge.node_failed("other", ONE, (), Cause.UNREACHABLE)
+    world.knowledge.pinged("one.test", False, UP)
+    assert host(world, "c/d") == "two.test"
+    world.now += NODE_FAILURE_LIFE
+    assert host(world) == "one.test"
+
+
+def test_a_recovery_that_we_witness_ends_a_nodes_failure(world):
+    world.knowledge.node_failed("default", ONE, (), Cause.UNREACHABLE)
+    world.knowledge.pinged("one.test", False, DOWN)
+    assert host(world) == "two.test"
+    world.knowledge.pinged("one.test", False, UP)
+    assert host(world) == "one.test"
+
+
+def test_a_nodes_success_outranks_our_failure_unless_we_saw_the_host_go_down_since(world):
+    world.knowledge.node_pulled("other", ONE)
+    world.knowledge.pinged("one.test", False, DOWN)
+    assert host(world) == "one.test"
+    world.knowledge.pinged("one.test", False, UP)
+    world.knowledge.pinged("one.test", False, DOWN)
+    assert host(world) == "two.test"
+
+
+@pytest.mark.parametrize(
+    "cause", [Cause.UNAUTHORIZED, Cause.NOT_FOUND, Cause.RATE_LIMITED, Cause.REGISTRY_ERROR]
+)
+def test_one_namespaces_mistake_tells_another_nothing(world, cause):
+    world.knowledge.node_failed("careless", ONE, (), cause)
+    assert (host(world, namespace="careless"), host(world)) == ("two.test", "one.test")
+
+
+def test_a_refused_password_says_nothing_of_another():
+    world = World(
+        CONFIG, pull_secret("bad", "one.test", "u", "wrong"), pull_secret("good", "one.test", "u", "right")
+    )
+    world.knowledge.probed(ONE, (Credential("u", "wrong"),), Evidence(Cause.UNAUTHORIZED))
+    assert (host(world, secrets=["bad"]), host(world, secrets=["good"])) == ("two.test", "one.test")
+
+
+@pytest.mark.parametrize(("http", "expected"), [("detect", ["http-only"]), ("never", []), ("allow", [])])
+def test_plain_http_denies_only_under_detect(http, expected):
+    world = World({"registries": [{"match": "one.test", "auth": "anonymous", "http": http}]})
+    world.knowledge.pinged("one.test", False, Evidence(Cause.HTTP_ONLY))
+    assert codes(world.decide(pod("p", str(ONE)))) == expected
+
+
+def test_knowledge_is_bounded(world):
+    for number in range(MAX_ENTRIES + 10):
+        world.knowledge.pinged(f"h{number}.test", False, UP)
+    assert len(world.knowledge.pings) == MAX_ENTRIES

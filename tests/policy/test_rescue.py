@@ -1,0 +1,111 @@
+import copy
+
+import jsonpatch
+import msgspec
+import pytest
+
+from tests.lab import pod
+from tests.policy.world import World, images_of, namespace
+from webhook.controllers.failures import is_about_current_image
+from webhook.model.causes import Cause
+from webhook.model.objects import Pod, Slot, Waiting
+from webhook.policy.rescue import Failure, Progress, digest, plan_rescue
+
+CONFIG = {
+    "mirrors": [{"from": "docker.io", "to": ["one.test", "locked.test", "two.test", "upstream"]}],
+    "registries": [{"match": host, "auth": "anonymous"} for host in ("one.test", "two.test")],
+}
+
+
+def plan(world, stuck, cause=Cause.NOT_FOUND, now=0):
+    facts = world.facts(stuck["metadata"].get("namespace", "default"))
+    failures = {"app": Failure(cause, "failed")}
+    return plan_rescue(msgspec.convert(stuck, Pod), failures, world.rules, facts, world.knowledge, now)
+
+
+def rescued(world, stuck, **options):
+    """The pod after a rescue has been through admission."""
+    return world.admit(jsonpatch.apply_patch(stuck, plan(world, stuck, **options).patch), old=stuck)
+
+
+def test_each_usable_candidate_is_tried_once_a_round_and_rounds_back_off():
+    world = World(CONFIG)
+    stuck, visited = world.admit(pod("p", "a/b", "c/d")), []
+    for now in (0, 0, 0, 29, 30, 30, 30, 89, 90):
+        stuck = rescued(world, stuck, now=now)
+        visited.append(images_of(stuck)[0].removesuffix("a/b"))
+    one, two, upstream = "one.test/", "two.test/", ""
+    assert visited == [two, upstream, upstream, upstream, one, two, two, two, one]
+    assert images_of(stuck)[1] == "one.test/c/d"
+
+
+def test_exhaustion_is_reported_once_with_every_candidate():
+    world = World(CONFIG)
+    stuck = rescued(world, rescued(world, world.admit(pod("p", "a/b")), cause=Cause.DNS))
+    [exhaustion] = plan(world, stuck, Cause.RATE_LIMITED).exhaustions
+    assert exhaustion.tried == {
+        "one.test/a/b": "dns",
+        "two.test/a/b": "not-found",
+        "docker.io/a/b": "rate-limited",
+    }
+    assert [str(each.image) for each in exhaustion.denied] == ["locked.test/a/b"]
+    waiting = plan(world, rescued(world, stuck), now=10)
+    assert (waiting.patch, waiting.revisit_in) == ([], 20)
+
+
+def test_a_pod_from_before_pullguard_moves_to_the_first_mirror():
+    moved = rescued(World(CONFIG), pod("p", "a/b"))
+    assert images_of(moved) == ["one.test/a/b"]
+    assert moved["metadata"]["annotations"]["pullguard.io/original-images"] == '{"app":"a/b"}'
+
+
+def test_a_recreated_pod_starts_afresh():
+    world = World(CONFIG)
+    stuck = rescued(world, world.admit(pod("p", "a/b")))
+    recreated = copy.deepcopy(stuck)
+    recreated["metadata"]["uid"] = "another"
+    assert images_of(rescued(world, recreated)) == ["one.test/a/b"]
+
+
+@pytest.mark.parametrize(
+    ("stuck", "cause", "config"),
+    [
+        (pod("p", "a/b"), Cause.DISK_FULL, {}),
+        (pod("p", "a/b"), Cause.NEVER_PULL, {}),
+        (pod("p", "a/b"), Cause.DNS, {"rescue": {"enabled": False}}),
+        (pod("p", "a/b"), Cause.DNS, {"mode": "audit"}),
+        (pod("p", "a/b"), Cause.DNS, {"exempt": {"images": ["docker.io/a"]}}),
+        (pod("p", "a/b", namespace="off"), Cause.DNS, {}),
+        (pod("p", "a/b", labels={"application": "spilo"}), Cause.DNS, {}),
+        (pod("p", "a/b", annotations={"kubernetes.io/config.mirror": "1"}), Cause.DNS, {}),
+        (
+            pod("p", "one.test/x/y", annotations={"pullguard.io/original-images": '{"app":"evil/z"}'}),
+            Cause.DNS,
+            {},
+        ),
+    ],
+)
+def test_what_is_not_rescued(stuck, cause, config):
+    world = World({**CONFIG, **config}, namespace("off", **{"pullguard.io/mode": "off"}))
+    assert plan(world, stuck, cause).patch == []
+
+
+def test_faking_a_rescue_gains_no_image_outside_the_rule():
+    world = World({**CONFIG, "mirrors": [{"from": "docker.io", "to": ["one.test"]}]})
+    faked = pod("p", "c/d", annotations={"pullguard.io/rescue": "x"})
+    assert images_of(world.admit(faked, old=pod("p", "one.test/a/b"))) == ["one.test/c/d"]
+
+
+@pytest.mark.parametrize(
+    ("message", "counts"),
+    [
+        ('Back-off pulling image "one.test/a/b"', False),
+        ('failed to pull and unpack image "two.test/a/b:latest": not found', True),
+        ("context deadline exceeded", False),
+        ("toomanyrequests: slow down", True),
+    ],
+)
+def test_the_old_failure_does_not_count_against_the_new_image(message, counts):
+    slot = Slot("containers", 0, "app", "two.test/a/b", "")
+    progress = Progress(slot.image, stale=digest("context deadline exceeded"))
+    assert is_about_current_image(slot, Waiting(reason="ErrImagePull", message=message), progress) is counts

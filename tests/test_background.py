@@ -1,0 +1,35 @@
+import threading
+
+from tests.lab import eventually
+from webhook.background import RateLimit, Supervisor, WorkQueue
+
+
+def test_a_thread_that_ends_early_is_reported_dead():
+    supervisor = Supervisor()
+    supervisor.spawn("broken", lambda _: 1 / 0).join()
+    lasting = supervisor.spawn("lasting", threading.Event.wait)
+    supervisor.stopping.set()
+    lasting.join()
+    assert supervisor.dead == ["broken"]
+
+
+def test_a_rate_limit_allows_its_burst_and_no_more():
+    limit = RateLimit(per_second=2**-10, burst=3)
+    assert [limit.allow() for _ in range(5)] == [True, True, True, False, False]
+
+
+def test_a_queue_merges_keys_and_retries_failures():
+    queue, supervisor, seen = WorkQueue(), Supervisor(), []
+
+    def reconcile(key):
+        seen.append(key)
+        if seen.count("flaky") == 1 and key == "flaky":
+            raise RuntimeError
+
+    for key in ("a", "flaky", "a"):
+        queue.add(key)
+    queue.add("late", 3600)
+    supervisor.spawn("worker", lambda stopping: queue.work(reconcile, stopping))
+    eventually(lambda: len(seen) == 3)
+    supervisor.stopping.set()
+    assert seen == ["a", "flaky", "flaky"]
