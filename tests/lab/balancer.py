@@ -16,6 +16,7 @@ class Balancer:
         self._backends = list(backends)
         self._turns = itertools.count()
         self._valves: set[asyncio.Event] = set()  # One for each connection; set while it flows.
+        self._clients: set[asyncio.StreamWriter] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -38,6 +39,10 @@ class Balancer:
         """Silence the open connections both ways, without closing them. New ones work."""
         self._call(self._turn_valves(asyncio.Event.clear))
 
+    def drop_idle(self) -> None:
+        """Hang up on every client, so that each shakes hands afresh. Call it between requests."""
+        self._call(self._hang_up())
+
     def thaw(self) -> None:
         self._call(self._turn_valves(asyncio.Event.set))
 
@@ -55,6 +60,11 @@ class Balancer:
         for valve in self._valves:
             turn(valve)
 
+    async def _hang_up(self) -> None:
+        for writer in self._clients:
+            writer.close()
+        await asyncio.sleep(0.05)  # For the clients to notice.
+
     async def _shut_down(self) -> None:
         self._server.close()
         others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -66,6 +76,7 @@ class Balancer:
         flowing = asyncio.Event()
         flowing.set()
         self._valves.add(flowing)
+        self._clients.add(to_client)
         writers = [to_client]
         # With no backend, or a dead one, the client is hung up on.
         with suppress(OSError, asyncio.CancelledError):
@@ -78,6 +89,7 @@ class Balancer:
                     _forward(from_backend, to_client, flowing),
                 )
         self._valves.discard(flowing)
+        self._clients.discard(to_client)
         for writer in writers:
             writer.close()
 

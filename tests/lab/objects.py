@@ -45,6 +45,27 @@ def pull_secret(name, registry, username, password, namespace=None) -> dict:
     }
 
 
+def mutating_webhook(name, url, ca, namespace_labels=None) -> dict:
+    """Sends new pods to `url`, and refuses them if the call fails."""
+    webhook = {
+        "name": f"{name}.lab.test",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": url, "caBundle": _base64(ca.pem)},
+        "namespaceSelector": {"matchLabels": namespace_labels or {}},
+        "rules": [
+            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+        ],
+    }
+    kind = "MutatingWebhookConfiguration"
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "webhooks": [webhook],
+    }
+
+
 def _containers(stem, images) -> list[dict]:
     return [
         {"name": stem if number == 1 else f"{stem}-{number}", "image": image}

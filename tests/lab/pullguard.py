@@ -3,6 +3,7 @@
 import json
 import sys
 import uuid
+import warnings
 from pathlib import Path
 
 import urllib3
@@ -51,7 +52,14 @@ class Replica(Process):
     """One `pullguard serve`. It starts at once; `wait_ready` waits for it."""
 
     def __init__(
-        self, folder: Path, config_file: Path, kubeconfig: Path, *flags, port=None, prefix=(), stdout=None
+        self,
+        folder: Path,
+        config_file: Path,
+        kubeconfig: Path,
+        *flags,
+        port=None,
+        command=COMMAND,
+        stdout=None,
     ):
         self.port, self.metrics_port = port or free_port(), free_port()
         self.name = f"replica-{self.metrics_port}"
@@ -64,8 +72,7 @@ class Replica(Process):
         )
         super().__init__(
             [
-                *prefix,
-                *COMMAND,
+                *command,
                 "serve",
                 "--config",
                 config_file,
@@ -77,7 +84,7 @@ class Replica(Process):
             folder / f"{self.name}.log",
             stdout=self.decision_log,
             env=clean_env(POD_NAME=self.name),
-            cwd=ROOT,
+            cwd=folder,
         )
 
     def get(self, path: str):
@@ -88,6 +95,13 @@ class Replica(Process):
             )
         except urllib3.exceptions.HTTPError:
             return None
+
+    def post(self, route: str, body: dict):
+        """Straight to this replica, whatever certificate it serves."""
+        with urllib3.PoolManager(cert_reqs="CERT_NONE") as pool, warnings.catch_warnings(action="ignore"):
+            return pool.request(
+                "POST", f"https://127.0.0.1:{self.port}{route}", json=body, retries=False, timeout=30
+            )
 
     def is_ready(self) -> bool:
         return bool((response := self.get("/readyz")) and response.status == 200)
@@ -168,8 +182,11 @@ class Installation:
             replica.wait_ready()
             if self.service:
                 self.service.add(replica.port)
-        eventually(self._is_called, timeout=60, what="the API server to call pullguard")
+        self.wait_until_called()
         return started
+
+    def wait_until_called(self) -> None:
+        eventually(self._is_called, timeout=60, what="the API server to call pullguard")
 
     def remove(self, replica: Replica) -> None:
         """Takes a replica out of the Service. It runs on."""

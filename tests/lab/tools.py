@@ -20,6 +20,8 @@ PACKAGES = {
     "kubectl": _CONTROL_PLANE,
     "helm": ("kubernetes-helm=4.2.0",),
     "crane": ("crane=0.21.6",),
+    "prometheus": ("prometheus=2.34.0",),
+    "go": ("go-nocgo=1.26.3",),
     "skopeo": ("skopeo=1.22.0",),
     "wrk": ("wrk=4.2.0",),
 }

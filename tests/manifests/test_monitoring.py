@@ -9,8 +9,6 @@ from tests.lab import Process, free_port, tools
 from tests.manifests.chart import find, render
 from webhook.metrics import REGISTRY
 
-tools.PACKAGES.setdefault("prometheus", ("prometheus=2.34.0",))
-
 SUFFIXES = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_sum", "_count"]}
 # Prometheus and the API server export these.
 FOREIGN = {"up", "apiserver_admission_webhook_fail_open_count"}

@@ -93,7 +93,8 @@ def _audit_annotations(decision: Decision, images: list[ImageRecord]) -> dict[st
     if decision.injected:
         annotations["secrets"] = msgspec.json.encode(decision.injected).decode()
     if decision.findings:
-        findings = [msgspec.structs.asdict(finding) for finding in decision.findings[:MAX_FINDINGS_SHOWN]]
+        worst_first = sorted(decision.findings, key=lambda finding: not finding.denies)
+        findings = [msgspec.structs.asdict(finding) for finding in worst_first[:MAX_FINDINGS_SHOWN]]
         for finding in findings:
             del finding["fix"]
         annotations["findings"] = msgspec.json.encode(findings).decode()

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 class ServingCertificate:
     def __init__(self) -> None:
         self._current: ssl.SSLContext | None = None
-        self._pem = b""
+        self._pair: tuple[bytes, bytes] | None = None
         # The listener's context holds no certificate. Its callback runs with or without SNI.
         self.context = _new_context()
         self.context.sni_callback = self._choose
@@ -26,7 +26,7 @@ class ServingCertificate:
 
     def load(self, certificate: bytes, key: bytes) -> None:
         """Raises ValueError, and keeps the last good pair, if these are not a PEM certificate and its key."""
-        if certificate == self._pem:
+        if (certificate, key) == self._pair:
             return
         context = _new_context()
         try:
@@ -36,7 +36,7 @@ class ServingCertificate:
                 context.load_cert_chain(path, password="")
         except (ssl.SSLError, ValueError):
             raise ValueError("not a PEM certificate with its own unencrypted key") from None
-        self._current, self._pem = context, certificate
+        self._current, self._pair = context, (certificate, key)
         metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
         log.info("serving a certificate that expires on %s", expiry.date())
 

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# The lab's programs are installed into ~/.cache/pullguard-lab on first use.
+READY := $(VENV)/.installed
+
+.PHONY: demo test lint bench fuzz generate clean
+
+demo: $(READY)
+	$(BIN)/python -m tests.demo
+
+# Tests mostly wait for servers, so more workers than cores still helps.
+test: lint
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+fuzz: $(READY)
+	$(BIN)/uv pip install --quiet --python $(VENV) atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+generate: $(READY)
+	$(BIN)/python manifests/generate.py
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(READY): pyproject.toml requirements-dev.lock
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint requirements-dev.lock uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --constraint requirements-dev.lock --editable '.[dev]'
+	touch $@

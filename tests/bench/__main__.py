@@ -1,0 +1,78 @@
+"""`make bench`. docs/performance.md has the method and the figures."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+import yaml
+
+from tests.bench import admission, agent, audit, recovery, scale
+from tests.bench.stage import Stage
+from tests.lab import deployment
+
+
+def check(folder: Path):
+    (folder / "app.yaml").write_text(yaml.safe_dump(deployment("web", "nginx")))
+    (folder / "config.yaml").write_text("mirrors: [{from: docker.io, to: [mirror.gcr.io]}]")
+    command = [
+        Path(sys.executable).with_name("pullguard"),
+        "check",
+        "-f",
+        "app.yaml",
+        "--config",
+        "config.yaml",
+    ]
+    times = []
+    for _ in range(11):
+        started = time.monotonic()
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        times.append(time.monotonic() - started)
+    yield f"one small file, start to end: {statistics.median(times):.2f} s"
+
+
+ON_A_STAGE = {
+    "throughput": admission.throughput,
+    "sizes": admission.sizes,
+    "creation": admission.creation,
+    "scale": scale.scale,
+    "soak": admission.soak,
+}
+ALONE = {
+    "check": check,
+    "recovery": recovery.recovery,
+    "audit": lambda _: (f"{name}: {json.dumps(figures)}" for name, figures in audit.measure().items()),
+    "agent": lambda _: [json.dumps(agent.measure())],
+}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice([*ON_A_STAGE, *ALONE]))
+@click.option(
+    "--baseline", metavar="COMMAND", help="A webhook to compare with; it gets ADDRESS CERT KEY as arguments."
+)
+@click.option(
+    "--review",
+    type=click.Path(exists=True, path_type=Path),
+    help="An AdmissionReview to send in place of ours.",
+)
+def main(parts, baseline, review):
+    """Run these parts of the benchmark, or all of them."""
+    for part in parts or [*ON_A_STAGE, *ALONE]:
+        click.secho(part, bold=True)
+        with tempfile.TemporaryDirectory(prefix="pullguard-bench-") as folder, ExitStack() as running:
+            lines = (
+                ALONE[part](Path(folder))
+                if part in ALONE
+                else ON_A_STAGE[part](Stage(Path(folder), running, baseline, review))
+            )
+            for line in lines:
+                click.echo(f"  {line}")
+
+
+main()

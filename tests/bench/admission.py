@@ -1,0 +1,152 @@
+"""How fast reviews are answered, alone and behind the API server."""
+
+import copy
+import json
+import os
+from contextlib import ExitStack, contextmanager
+
+from tests.bench.load import SERIAL, Load, median, memory_mib
+from tests.bench.stage import Stage, url
+from tests.lab import eventually, pod
+from tests.lab.objects import mutating_webhook
+
+ROUNDS = 5
+
+
+def throughput(stage: Stage):
+    """Reviews a second on one core. Rounds alternate between the servers, and the median counts."""
+    mutations, validations = Load(stage.review()), Load(stage.review(mutated=True))
+    with ExitStack() as servers:
+        server = servers.enter_context(stage.pullguard())
+        runs = {
+            "pullguard /mutate": (mutations, url(server)),
+            "pullguard /validate": (validations, url(server, "/validate")),
+        }
+        if stage.baseline_command:
+            baseline = servers.enter_context(stage.baseline())
+            runs["baseline /mutate"] = (mutations, url(baseline))
+        yield f"review: {len(mutations.body):,} bytes"
+        for connections in (1, 32):
+            rounds = [
+                {
+                    name: load.run(address, connections=connections, seconds=3)
+                    for name, (load, address) in runs.items()
+                }
+                for _ in range(ROUNDS)
+            ]
+            for name in runs:
+                result = median([each[name] for each in rounds])
+                yield f"{name:20} {connections:2} connections: {result.per_second:6,.0f} a second, p50 {result.p50_ms:.2f} ms, p99 {result.p99_ms:.2f} ms"
+            if stage.baseline_command:
+                ratios = sorted(
+                    each["pullguard /mutate"].per_second / each["baseline /mutate"].per_second
+                    for each in rounds
+                )
+                yield f"ratio to the baseline: {ratios[ROUNDS // 2]:.2f} (rounds from {ratios[0]:.2f} to {ratios[-1]:.2f})"
+        yield f"memory: pullguard {memory_mib(server.pid):.0f} MiB"
+        if stage.baseline_command:
+            yield f"memory: baseline {memory_mib(baseline.pid):.0f} MiB"
+
+
+def creation(stage: Stage):
+    """Real pods through the API server from 50 clients. Nothing is pinned, since all share the cores."""
+    cluster = stage.cluster
+    ways = {"no webhook": None, "pullguard": stage.pullguard} | (
+        {"baseline": stage.baseline} if stage.baseline_command else {}
+    )
+    results = {name: [] for name in ways}
+    for _ in range(ROUNDS):
+        for name, start in ways.items():
+            namespace = cluster.namespace()
+            body = stage.review(namespace)["request"]["object"]
+            for key in ("managedFields", "ownerReferences"):
+                body["metadata"].pop(key, None)
+            with ExitStack() as running:
+                if start:
+                    running.enter_context(
+                        _registered(cluster, running.enter_context(start(pinned=False)), namespace)
+                    )
+                load, address = (
+                    Load(body, token=cluster.token),
+                    cluster.url + cluster.path("Pod", namespace=namespace),
+                )
+                # The first requests open the API server's connections to the webhook.
+                load.run(address, connections=50, seconds=2, pinned=False)
+                results[name].append(load.run(address, connections=50, seconds=5, pinned=False))
+            cluster.request("DELETE", cluster.path("Pod", namespace=namespace), timeout=120)
+    medians = {name: median(rounds) for name, rounds in results.items()}
+    for name, result in medians.items():
+        yield f"{name:12} {result.per_second:4.0f} pods a second, p50 {result.p50_ms:.0f} ms, p99 {result.p99_ms:.0f} ms"
+    if stage.baseline_command:
+        yield f"p99 over the baseline's: {medians['pullguard'].p99_ms / medians['baseline'].p99_ms:.2f}"
+
+
+@contextmanager
+def _registered(cluster, server, namespace):
+    cluster.create(mutating_webhook("bench", url(server), cluster.ca))
+    try:
+        sample = pod("p", "nginx", namespace=namespace)
+        eventually(lambda: "library/nginx" in json.dumps(cluster.submit(sample, dry_run=True).json))
+        yield
+    finally:
+        cluster.delete("MutatingWebhookConfiguration", "bench")
+        eventually(
+            lambda: (
+                cluster.submit(sample, dry_run=True)
+                .json.get("spec", {})
+                .get("containers", [{}])[0]
+                .get("image")
+                == "nginx"
+            )
+        )
+
+
+def sizes(stage: Stage):
+    """One connection, with ever larger pods."""
+    usual = stage.review()
+    with stage.pullguard() as server:
+        first = None
+        for name, body in {
+            "usual": usual,
+            "30 containers": _grown(usual, 30, 50_000),
+            "3 MiB": _grown(usual, 1800, 3 * 2**20),
+        }.items():
+            load = Load(body)
+            result = load.run(url(server), connections=1, seconds=5)
+            first = first or (len(load.body), result.p50_ms)
+            yield f"{name:14} {len(load.body):9,} bytes: p50 {result.p50_ms:6.2f} ms; {len(load.body) / first[0]:.0f} times the size, {result.p50_ms / first[1]:.1f} times the time"
+
+
+def _grown(review: dict, containers: int, size: int) -> dict:
+    review = copy.deepcopy(review)
+    spec = review["request"]["object"]["spec"]
+    model = spec["containers"][0]
+    spec["containers"] = [
+        {**model, "name": f"c{number}", "image": f"acme/app{number}-{SERIAL}:1"}
+        for number in range(containers - 1)
+    ]
+    entry = {"name": "SETTING", "value": "some value"}
+    missing = size - len(json.dumps(review, separators=(",", ":")))
+    for container in spec["containers"]:
+        container["env"] = container.get("env", []) + [entry] * (
+            missing // containers // len(json.dumps(entry, separators=(",", ":")) + ",")
+        )
+    return review
+
+
+def soak(stage: Stage, reviews=1_000_000):
+    """Each review names three new images and two new hosts, one of which is really probed."""
+    body = stage.review()
+    spec = body["request"]["object"]["spec"]
+    spec["initContainers"][0]["image"] = f"h{SERIAL}.test/app-{SERIAL}:1"
+    spec["containers"][-1]["image"] = f"h{SERIAL}.localhost:{stage.mirror.port}/app-{SERIAL}:1"
+    stage.installation.write_config({**stage.config, "registries": [{"match": "*", "auth": "anonymous"}]})
+    load, sent, next_report = Load(body), 0, 0
+    with stage.pullguard() as server:
+        while sent < reviews:
+            sent += load.run(url(server, "/admit"), connections=32, seconds=10).requests
+            os.truncate(server.decision_log, 0)
+            if sent >= min(next_report, reviews):
+                next_report += reviews // 5
+                yield f"{sent:9,} reviews: {memory_mib(server.pid):.1f} MiB, {len(server.samples())} metric samples, {server.metric('probes_total'):,.0f} probes, no errors"
+    stage.installation.write_config(stage.config)

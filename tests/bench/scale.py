@@ -1,0 +1,76 @@
+"""The largest clusters: start-up, memory, latency, and rotating a Secret that every namespace has."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.bench.load import SPREAD, Load, median, memory_mib
+from tests.bench.stage import Stage, url
+from tests.lab import eventually, pull_secret
+from tests.lab.pullguard import HOME
+
+NAMESPACES = 5000
+RULES = 1000
+
+
+def scale(stage: Stage):
+    cluster = stage.cluster
+    with stage.pullguard() as server:
+        small = _latency(Load(stage.review()), server)
+    yield f"small cluster: p50 {small.p50_ms:.2f} ms, p99 {small.p99_ms:.2f} ms"
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: _fill_namespace(cluster, f"team-{number}"), range(NAMESPACES)))
+    rules = [
+        {
+            "from": f"{('docker.io', 'quay.io', f'r{number}.test')[number % 3]}/org{number}",
+            "to": [f"{stage.mirror.host}/org{number}"],
+        }
+        for number in range(RULES - 2)
+    ]
+    stage.installation.write_config({**stage.config, "mirrors": stage.config["mirrors"] + rules})
+    load, started = Load(stage.review(f"team-{SPREAD}"), spread=NAMESPACES), time.monotonic()
+    with stage.pullguard() as server:
+        yield f"{NAMESPACES:,} namespaces, twice as many Secrets and ServiceAccounts, {RULES:,} rules: ready in {time.monotonic() - started:.1f} s"
+        eventually(lambda: time.sleep(1) or server.metric("secret_writes_total") >= NAMESPACES, timeout=600)
+        large = _latency(load, server)
+        yield f"large cluster: p50 {large.p50_ms:.2f} ms ({large.p50_ms / small.p50_ms:.2f} times), p99 {large.p99_ms:.2f} ms ({large.p99_ms / small.p99_ms:.2f} times)"
+
+        data, started, meanwhile = (
+            cluster.replace(pull_secret("private", "private.test", "robot", "two", HOME))["data"],
+            time.monotonic(),
+            [],
+        )
+        while (
+            server.metric("secret_writes_total", operation="update") < NAMESPACES
+            and time.monotonic() < started + 600
+        ):
+            meanwhile.append(load.run(url(server), connections=8, seconds=5))
+        seconds = time.monotonic() - started
+        copies = [
+            each
+            for each in cluster.list("Secret", labelSelector="pullguard.io/copy")
+            if each["metadata"]["namespace"].startswith("team-")
+        ]
+        yield f"rotation: {sum(each['data'] == data for each in copies):,} of {len(copies):,} copies right within {seconds:.0f} s"
+        yield f"meanwhile, 8 connections: {median(meanwhile).per_second:,.0f} a second, p99 {median(meanwhile).p99_ms:.1f} ms (worst 5 s: {max(each.p99_ms for each in meanwhile):.1f} ms)"
+        yield f"memory, with the copies: {memory_mib(server.pid):.0f} MiB"
+    stage.installation.write_config(stage.config)
+
+
+def _latency(load: Load, server):
+    return median([load.run(url(server), connections=1, seconds=3) for _ in range(5)])
+
+
+def _fill_namespace(cluster, name: str) -> None:
+    cluster.namespace(name)
+    account = {"name": "builder", "namespace": name}
+    cluster.create(
+        {
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": account,
+            "imagePullSecrets": [{"name": "ci"}],
+        }
+    )
+    for secret in ("ci", "vendor"):
+        cluster.create(pull_secret(secret, f"{secret}.test", name, f"{name}-{secret}-{'x' * 32}", name))

@@ -1,0 +1,201 @@
+"""Real registries fail in every way, and a stand-in node reports it."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.lab import Node, deployment, eventually, pod, pull_secret
+from tests.lab.pullguard import COMMAND
+from tests.policy.world import images_of
+
+USERS = {"ann": "right"}
+
+
+@pytest.fixture
+def ns(api):
+    return api.namespace()
+
+
+@pytest.fixture
+def first(registries):
+    return registries(auth="basic", users=USERS)
+
+
+@pytest.fixture
+def second(registries):
+    registry = registries(auth="token", users=USERS)
+    registry.push("library/app:1")
+    return registry
+
+
+@pytest.fixture
+def node(api, ca, ns):
+    with Node(api, ca, namespaces=[ns], pull_timeout=2) as running:
+        yield running
+
+
+@pytest.fixture
+def mirrored(installed, api, ns, first, second):
+    """Without probes, only what the node reports can steer pullguard."""
+
+    def configure(*, probes=False, logins=(first, second)):
+        for registry in logins:
+            api.create(pull_secret(f"login-{registry.port}", registry.host, "ann", "right", ns))
+        installed.configure(
+            {
+                "mirrors": [{"from": "docker.io", "to": [first.host, second.host]}],
+                "probes": {"enabled": probes},
+            }
+        )
+
+    return configure
+
+
+def running(api, namespace):
+    return eventually(
+        lambda: [each for each in api.list("Pod", namespace) if each["status"]["phase"] == "Running"]
+    )[0]
+
+
+def events(api, namespace, reason):
+    return [each["message"] for each in api.list("Event", namespace, fieldSelector=f"reason={reason}")]
+
+
+def chosen_host(api, namespace, image="app:1"):
+    return images_of(api.create(pod("new", image, namespace=namespace), dry_run=True))[0].partition("/")[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("stopped", "unreachable"),
+        ("hang", "unreachable"),
+        (429, "rate-limited"),
+        (500, "registry-error"),
+        ("no tag", "not-found"),
+        ("password", "unauthorized"),
+    ],
+)
+def test_the_same_pod_ends_up_on_the_second_mirror(api, ns, first, second, node, mirrored, fault, cause):
+    if fault != "no tag":
+        first.push("library/app:1")
+    if fault == "stopped":
+        first.stop()
+    elif fault == "password":
+        first.users = {"ann": "changed"}
+    elif fault != "no tag":
+        first.fault = fault
+    mirrored()
+    created = api.create(pod("p", "app:1", namespace=ns))
+    assert images_of(created) == [f"{first.host}/library/app:1"]
+    pulled = running(api, ns)
+    assert (pulled["metadata"]["uid"], images_of(pulled)) == (
+        created["metadata"]["uid"],
+        [f"{second.host}/library/app:1"],
+    )
+    assert eventually(lambda: events(api, ns, "PullRescued")) == [
+        f'Could not pull "{first.host}/library/app:1" ({cause}); trying "{second.host}/library/app:1"'
+    ]
+    assert chosen_host(api, ns) == second.host
+
+
+def test_only_the_stuck_container_moves_and_its_replica_set_is_undisturbed(
+    api, ns, first, second, node, mirrored
+):
+    first.push("library/init:1")
+    mirrored()
+    api.create(deployment("d", "app:1", init=["init:1"], namespace=ns))
+    assert images_of(running(api, ns)) == [f"{first.host}/library/init:1", f"{second.host}/library/app:1"]
+    assert len(eventually(lambda: events(api, ns, "SuccessfulCreate"))) == 1
+
+
+def test_an_older_pod_is_rescued_and_admission_lets_it_return_upstream(installed, api, ns, registries, ca):
+    upstream, mirror = registries(), registries()
+    image = f"{upstream.host}/app:1"
+    config = {"registries": [{"match": "*", "auth": "anonymous"}], "probes": {"enabled": False}}
+    installed.configure(config)
+    api.create(pod("old", image, namespace=ns))
+    with Node(api, ca, namespaces=[ns]) as node:
+        eventually(lambda: node.failures)
+        mirror.push("app:1")
+        installed.configure({**config, "mirrors": [{"from": upstream.host, "to": [mirror.host, "upstream"]}]})
+        assert images_of(running(api, ns)) == [f"{mirror.host}/app:1"]
+        api.create(pod("new", upstream.push("app:2").reference, namespace=ns))
+        eventually(lambda: api.get("Pod", "new", ns)["status"]["phase"] == "Running")
+    assert images_of(api.get("Pod", "new", ns)) == [f"{upstream.host}/app:2"]
+
+
+def test_a_running_pod_whose_image_is_changed_is_rescued(api, ns, first, second, node, mirrored):
+    first.push("library/app:0")
+    mirrored()
+    api.create(pod("p", "app:0", namespace=ns))
+    running(api, ns)
+    api.patch("Pod", "p", {"spec": {"containers": [{"name": "app", "image": "app:1"}]}}, ns)
+    eventually(lambda: images_of(api.get("Pod", "p", ns)) == [f"{second.host}/library/app:1"])
+
+
+def test_exhaustion_gives_one_event_with_every_cause(api, ns, first, second, node, mirrored):
+    first.fault = 500
+    mirrored()
+    api.create(pod("p", "app:typo", namespace=ns))
+    eventually(lambda: len(node.failures) >= 3)
+    [message] = eventually(lambda: events(api, ns, "RescueExhausted"))
+    assert (
+        f'"{first.host}/library/app:typo": registry-error; "{second.host}/library/app:typo": not-found. Fix: '
+        in message
+    )
+    assert len(events(api, ns, "PullRescued")) == 1
+    described = api.kubectl("describe", "pod", "p", "-n", ns).stdout
+    diagnosis = subprocess.run(
+        [*COMMAND, "diagnose", "-f", "-", "-o", "json"], input=described, capture_output=True, text=True
+    )
+    causes = {each["image"]: each["cause"] for each in json.loads(diagnosis.stdout)["failures"]}
+    assert causes[f"{second.host}/library/app:typo"] == "not-found"
+
+
+def test_where_only_a_new_secret_helps_the_events_command_does(api, ns, first, second, node, mirrored):
+    mirrored(logins=[first])
+    api.create(pod("p", "app:1", namespace=ns))
+    [message] = eventually(lambda: events(api, ns, "RescueExhausted"))
+    api.create(pull_secret("late", second.host, "ann", "right", ns))
+    get, replace = (
+        command.split()[1:] for command in message.partition("recreate the pod: ")[2].split(" | ")
+    )
+    api.kubectl(*replace, input=api.kubectl(*get).stdout)
+    assert images_of(running(api, ns)) == [f"{second.host}/library/app:1"]
+
+
+def test_probes_steer_new_pods_around_a_mirror_and_back(installed, api, ns, first, second, mirrored):
+    mirrored(probes=True)
+    eventually(lambda: chosen_host(api, ns) == second.host, what="the missing tag to be noticed")
+    first.push("library/app:2")
+    second.push("library/app:2")
+    assert chosen_host(api, ns, "app:2") == first.host
+    first.stop()
+    eventually(lambda: chosen_host(api, ns, "app:2") == second.host)
+    eventually(lambda: installed.metric("mirror_up", registry=first.host) == 0)
+    first.start()
+    eventually(lambda: chosen_host(api, ns, "app:2") == first.host)
+
+
+def test_a_wrong_password_is_reported_only_to_its_own_namespace(installed, api, ns, second):
+    installed.configure({})
+    careless = api.namespace()
+    for namespace, password in ((careless, "wrong"), (ns, "right")):
+        api.create(pull_secret("login", second.host, "ann", password, namespace))
+
+    def warnings(namespace):
+        return api.submit(
+            pod("p", f"{second.host}/library/app:1", namespace=namespace), dry_run=True
+        ).warnings
+
+    assert "credentials-refused" in eventually(lambda: warnings(careless))[0]
+    assert warnings(ns) == []
+
+
+def test_a_registry_with_node_credentials_gets_no_manifest_probe(installed, api, ns, first):
+    installed.configure({"registries": [{"match": first.host, "auth": "node"}]})
+    for _ in range(3):
+        api.create(pod("p", f"{first.host}/a:1", namespace=ns), dry_run=True)
+    assert {request.path for request in first.requests} == {"/v2/"}
