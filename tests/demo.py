@@ -150,7 +150,8 @@ class Demo:
                     *(each["code"] for each in notes.get("findings", ())),
                 ]
                 show(
-                    f"{event['responseStatus']['code']} {about['resource']} {about['namespace']}/{about['name']}: {', '.join(summary)}"
+                    f"{event['responseStatus']['code']} {about['resource']} "
+                    f"{about['namespace']}/{about['name']}: {', '.join(summary)}"
                 )
 
     def rescue(self):

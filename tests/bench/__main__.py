@@ -1,6 +1,7 @@
 """`make bench`. docs/performance.md has the method and the figures."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import click
 import yaml
 
 from tests.bench import admission, agent, audit, recovery, scale
+from tests.bench.load import CORES, LOAD_CORE
 from tests.bench.stage import Stage
 from tests.lab import deployment
 
@@ -65,6 +67,8 @@ def main(parts, baseline, review):
     """Run these parts of the benchmark, or all of them."""
     for part in parts or [*ON_A_STAGE, *ALONE]:
         click.secho(part, bold=True)
+        # The lab's servers inherit this, and so stay off the core that is being measured.
+        os.sched_setaffinity(0, [LOAD_CORE] if part in ("throughput", "sizes", "soak") else CORES)
         with tempfile.TemporaryDirectory(prefix="pullguard-bench-") as folder, ExitStack() as running:
             lines = (
                 ALONE[part](Path(folder))

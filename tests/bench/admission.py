@@ -36,13 +36,14 @@ def throughput(stage: Stage):
             ]
             for name in runs:
                 result = median([each[name] for each in rounds])
-                yield f"{name:20} {connections:2} connections: {result.per_second:6,.0f} a second, p50 {result.p50_ms:.2f} ms, p99 {result.p99_ms:.2f} ms"
+                yield f"{name:20} {connections:2} connections: {result}"
             if stage.baseline_command:
                 ratios = sorted(
                     each["pullguard /mutate"].per_second / each["baseline /mutate"].per_second
                     for each in rounds
                 )
-                yield f"ratio to the baseline: {ratios[ROUNDS // 2]:.2f} (rounds from {ratios[0]:.2f} to {ratios[-1]:.2f})"
+                spread = f"rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+                yield f"ratio to the baseline: {ratios[ROUNDS // 2]:.2f} ({spread})"
         yield f"memory: pullguard {memory_mib(server.pid):.0f} MiB"
         if stage.baseline_command:
             yield f"memory: baseline {memory_mib(baseline.pid):.0f} MiB"
@@ -76,7 +77,7 @@ def creation(stage: Stage):
             cluster.request("DELETE", cluster.path("Pod", namespace=namespace), timeout=120)
     medians = {name: median(rounds) for name, rounds in results.items()}
     for name, result in medians.items():
-        yield f"{name:12} {result.per_second:4.0f} pods a second, p50 {result.p50_ms:.0f} ms, p99 {result.p99_ms:.0f} ms"
+        yield f"{name:12} {result}"
     if stage.baseline_command:
         yield f"p99 over the baseline's: {medians['pullguard'].p99_ms / medians['baseline'].p99_ms:.2f}"
 
@@ -114,7 +115,9 @@ def sizes(stage: Stage):
             load = Load(body)
             result = load.run(url(server), connections=1, seconds=5)
             first = first or (len(load.body), result.p50_ms)
-            yield f"{name:14} {len(load.body):9,} bytes: p50 {result.p50_ms:6.2f} ms; {len(load.body) / first[0]:.0f} times the size, {result.p50_ms / first[1]:.1f} times the time"
+            size, time = len(load.body) / first[0], result.p50_ms / first[1]
+            growth = f"{size:.0f} times the size, {time:.1f} times the time"
+            yield f"{name:14} {len(load.body):9,} bytes: p50 {result.p50_ms:6.2f} ms; {growth}"
 
 
 def _grown(review: dict, containers: int, size: int) -> dict:
@@ -148,5 +151,8 @@ def soak(stage: Stage, reviews=1_000_000):
             os.truncate(server.decision_log, 0)
             if sent >= min(next_report, reviews):
                 next_report += reviews // 5
-                yield f"{sent:9,} reviews: {memory_mib(server.pid):.1f} MiB, {len(server.samples())} metric samples, {server.metric('probes_total'):,.0f} probes, no errors"
+                counts = (
+                    f"{len(server.samples())} metric samples, {server.metric('probes_total'):,.0f} probes"
+                )
+                yield f"{sent:9,} reviews: {memory_mib(server.pid):.1f} MiB, {counts}"
     stage.installation.write_config(stage.config)

@@ -49,6 +49,9 @@ class Result(NamedTuple):
     p50_ms: float
     p99_ms: float
 
+    def __str__(self):
+        return f"{self.per_second:6,.0f} a second, p50 {self.p50_ms:.2f} ms, p99 {self.p99_ms:.2f} ms"
+
 
 class Load:
     """No two requests that one `Load` sends are the same."""

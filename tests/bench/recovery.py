@@ -59,7 +59,7 @@ def _rescue(pair: Installation, folder: Path, fault) -> str:
         )
         learnt = time.monotonic() - failed
         pulled = eventually(lambda: node.successes)[0].at - failed
-    return f"first mirror {fault!s:8}: pulled from the second after {pulled:.2f} s; both replicas knew after {learnt:.2f} s"
+    return f"first mirror {fault!s:8}: rescued in {pulled:.2f} s; both replicas knew in {learnt:.2f} s"
 
 
 def _timed(action) -> float:

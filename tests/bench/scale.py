@@ -16,7 +16,7 @@ def scale(stage: Stage):
     cluster = stage.cluster
     with stage.pullguard() as server:
         small = _latency(Load(stage.review()), server)
-    yield f"small cluster: p50 {small.p50_ms:.2f} ms, p99 {small.p99_ms:.2f} ms"
+    yield f"small cluster: {small}"
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: _fill_namespace(cluster, f"team-{number}"), range(NAMESPACES)))
@@ -30,10 +30,11 @@ def scale(stage: Stage):
     stage.installation.write_config({**stage.config, "mirrors": stage.config["mirrors"] + rules})
     load, started = Load(stage.review(f"team-{SPREAD}"), spread=NAMESPACES), time.monotonic()
     with stage.pullguard() as server:
-        yield f"{NAMESPACES:,} namespaces, twice as many Secrets and ServiceAccounts, {RULES:,} rules: ready in {time.monotonic() - started:.1f} s"
+        yield f"{NAMESPACES:,} namespaces and {RULES:,} rules: ready in {time.monotonic() - started:.1f} s"
         eventually(lambda: time.sleep(1) or server.metric("secret_writes_total") >= NAMESPACES, timeout=600)
         large = _latency(load, server)
-        yield f"large cluster: p50 {large.p50_ms:.2f} ms ({large.p50_ms / small.p50_ms:.2f} times), p99 {large.p99_ms:.2f} ms ({large.p99_ms / small.p99_ms:.2f} times)"
+        yield f"large cluster: {large}"
+        yield f"large over small: p50 {large.p50_ms / small.p50_ms:.2f}, p99 {large.p99_ms / small.p99_ms:.2f}"
 
         data, started, meanwhile = (
             cluster.replace(pull_secret("private", "private.test", "robot", "two", HOME))["data"],
@@ -51,8 +52,10 @@ def scale(stage: Stage):
             for each in cluster.list("Secret", labelSelector="pullguard.io/copy")
             if each["metadata"]["namespace"].startswith("team-")
         ]
-        yield f"rotation: {sum(each['data'] == data for each in copies):,} of {len(copies):,} copies right within {seconds:.0f} s"
-        yield f"meanwhile, 8 connections: {median(meanwhile).per_second:,.0f} a second, p99 {median(meanwhile).p99_ms:.1f} ms (worst 5 s: {max(each.p99_ms for each in meanwhile):.1f} ms)"
+        right = sum(each["data"] == data for each in copies)
+        yield f"rotation: {right:,} of {len(copies):,} copies right within {seconds:.0f} s"
+        worst = max(each.p99_ms for each in meanwhile)
+        yield f"meanwhile, 8 connections: {median(meanwhile)}; p99 of the worst 5 s: {worst:.1f} ms"
         yield f"memory, with the copies: {memory_mib(server.pid):.0f} MiB"
     stage.installation.write_config(stage.config)
 

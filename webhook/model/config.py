@@ -115,9 +115,9 @@ class Selector(Section):
     match_expressions: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            requirement.matches(labels) for requirement in self.match_expressions
-        )
+        if not self.match_labels.items() <= labels.items():
+            return False
+        return all(requirement.matches(labels) for requirement in self.match_expressions)
 
 
 class Scoped(Section):

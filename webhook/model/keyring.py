@@ -6,13 +6,13 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from enum import IntEnum
-from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
-from webhook.model.patterns import Pattern
+import msgspec
+
+from webhook.model.patterns import Pattern, glob_matches
 from webhook.model.reference import DOCKER_HUB, Reference
 
 # The kubelet ignores every other type of Secret.
@@ -29,18 +29,20 @@ class Match(IntEnum):
     DIRECT = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Credential:
-    username: str = field(repr=False)
-    password: str = field(repr=False)
+class Credential(msgspec.Struct, frozen=True, gc=False):
+    username: str
+    password: str
+
+    def __repr__(self) -> str:
+        return "Credential(...)"
 
 
-@dataclass(frozen=True, slots=True)
-class RegistryKey:
+class RegistryKey(msgspec.Struct, frozen=True, gc=False):
     """One key of a Docker configuration, such as `https://*.example.com/team`."""
 
     host: str
     path: str
+    is_glob: bool
 
     @classmethod
     def parse(cls, key: str) -> "RegistryKey":
@@ -49,19 +51,20 @@ class RegistryKey:
         path = unquote(url["path"])
         if path.startswith(("/v1/", "/v2/")):
             path = path[3:]
-        return cls(url["host"], path.removeprefix("/"))
+        host = url["host"].removesuffix(":")
+        return cls(host, path.removeprefix("/"), "*" in host or "[" in host)
 
     def match(self, image: Reference) -> Match:
+        same_host = glob_matches(self.host, image.registry) if self.is_glob else self.host == image.registry
         # Paths are plain string prefixes: `team` also covers `team-b`.
-        if image.repository.startswith(self.path) and _host_matches(self.host, image.registry):
+        if same_host and image.repository.startswith(self.path):
             return Match.DIRECT
         if image.registry == DOCKER_HUB and self.host == "index.docker.io" and not self.path:
             return Match.FALLBACK
         return Match.NONE
 
 
-@dataclass(frozen=True, slots=True)
-class Keyring:
+class Keyring(msgspec.Struct, frozen=True, gc=False):
     """What one pull Secret offers."""
 
     entries: tuple[tuple[RegistryKey, Credential], ...] = ()
@@ -73,7 +76,8 @@ class Keyring:
     def match(self, image: Reference) -> Match:
         best = Match.NONE
         for key, _ in self.entries:
-            best = max(best, key.match(image))
+            if (match := key.match(image)) > best:
+                best = match
         if self.stand_in and any(pattern.matches(image) for pattern in self.stand_in):
             return Match.DIRECT
         return best
@@ -81,13 +85,16 @@ class Keyring:
 
 def credentials_for(image: Reference, keyrings: Iterable[Keyring]) -> tuple[Credential, ...]:
     """The credentials that the kubelet would try, in its order."""
-    matches = [(key.match(image), key, credential) for ring in keyrings for key, credential in ring.entries]
-    best = max((match for match, _, _ in matches), default=Match.NONE)
-    chosen = [
-        (f"{key.host}/{key.path}", credential) for match, key, credential in matches if best and match is best
+    matches = [
+        (match, f"{key.host}/{key.path}", credential)
+        for ring in keyrings
+        for key, credential in ring.entries
+        if (match := key.match(image))
     ]
-    chosen.sort(key=lambda entry: entry[0], reverse=True)
-    return tuple(dict.fromkeys(credential for _, credential in chosen))
+    if len(matches) < 2:
+        return (matches[0][2],) if matches else ()
+    matches.sort(key=lambda entry: entry[:2], reverse=True)
+    return tuple(dict.fromkeys(credential for match, _, credential in matches if match is matches[0][0]))
 
 
 def read_keyring(secret_type: str, content: bytes) -> Keyring:
@@ -152,19 +159,3 @@ def _credential(entry: Any) -> Credential:
     if not colon:
         raise _MalformedError("an entry's auth is not the base64 of username:password")
     return Credential(username, password)
-
-
-def _host_matches(glob: str, host: str) -> bool:
-    if "*" not in glob and "[" not in glob:
-        return glob.removesuffix(":") == host
-    (glob_name, glob_port), (name, port) = _go_split_port(glob), _go_split_port(host)
-    globs, labels = glob_name.split("."), name.split(".")
-    return glob_port == port and len(globs) == len(labels) and all(map(fnmatchcase, labels, globs))
-
-
-def _go_split_port(host: str) -> tuple[str, str]:
-    """Go strips an IPv6 address's brackets only when a port follows them."""
-    name, colon, port = host.rpartition(":")
-    if not colon or "]" in port:
-        return host, ""
-    return (name[1:-1] if name.startswith("[") and name.endswith("]") else name), port

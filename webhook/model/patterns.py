@@ -1,9 +1,10 @@
 """The configuration's two small languages: patterns that select images, and targets that rename them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from webhook.model.reference import (
@@ -19,6 +20,8 @@ from webhook.model.reference import (
 )
 
 T = TypeVar("T")
+
+HOSTS_REMEMBERED = 1024
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*+\}")
 _PLACEHOLDERS = ("{registry}", "{path}", "{name}")
@@ -63,11 +66,10 @@ class Pattern:
     def matches_host(self, host: str) -> bool:
         if "*" not in self.host:
             return self.host == host
-        if self.host == "*":
-            return True
-        (glob, _, glob_port), (name, _, port) = self.host.partition(":"), host.partition(":")
-        globs, labels = glob.split("."), name.split(".")
-        return glob_port == port and len(globs) == len(labels) and all(map(fnmatchcase, labels, globs))
+        # Nearly every host fails on the literal ending, which is cheap to compare.
+        return self.host == "*" or (
+            host.endswith(self.host.rpartition("*")[2]) and glob_matches(self.host, host)
+        )
 
     def matches_path(self, image: Reference) -> bool:
         if not self.is_exact:
@@ -128,9 +130,9 @@ class Target:
 
     def apply(self, image: Reference, matched: Pattern) -> Reference | None:
         """The image's name here, or None where that name would be invalid (too long, say)."""
-        if self.is_upstream:
+        if not self.host:
             return image
-        if self.has_placeholders:
+        if "{" in self.path:
             path = self.path.format(
                 registry=image.registry.lower().replace(":", "-"),
                 path=image.repository,
@@ -146,6 +148,17 @@ class Target:
             return None
 
 
+class _HostPatterns(Generic[T]):
+    """The patterns whose host matches one registry."""
+
+    def __init__(self, tables: list[dict[str, list[tuple[int, Pattern, T]]]]) -> None:
+        self.tables = tables
+        self.has_paths = any(table.keys() != {""} for table in tables)
+        self.for_any_path = tuple(
+            entry[2] for entry in sorted(entry for table in tables for entry in table.get("", ()))
+        )
+
+
 class PatternIndex(Generic[T]):
     """Finds the patterns that match an image, in a time that does not grow with the literal ones."""
 
@@ -154,36 +167,49 @@ class PatternIndex(Generic[T]):
         ranked = sorted(entries, key=lambda entry: entry[0].specificity, reverse=True)
         self._by_host: dict[str, dict[str, list[tuple[int, Pattern, T]]]] = {}
         for rank, (pattern, value) in enumerate(ranked):
-            paths = self._by_host.setdefault(pattern.host, {})
-            paths.setdefault(pattern.path, []).append((rank, pattern, value))
+            by_path = self._by_host.setdefault(pattern.host, {})
+            by_path.setdefault(pattern.path, []).append((rank, pattern, value))
         self._wildcards = [Pattern(host) for host in self._by_host if "*" in host]
-        self._paths_by_registry: dict[str, list[dict[str, list[tuple[int, Pattern, T]]]]] = {}
+        self._for_registry = lru_cache(maxsize=HOSTS_REMEMBERED)(self._select)
 
-    def matching(self, image: Reference) -> list[T]:
+    def matching(self, image: Reference) -> Sequence[T]:
         """The values of the matching patterns, most specific first."""
+        patterns = self._for_registry(image.registry)
+        if not patterns.has_paths:
+            return patterns.for_any_path
         found: list[tuple[int, Pattern, T]] = []
-        for paths in self._paths(image.registry):
-            prefix = image.repository if len(paths) > 1 or "" not in paths else ""
-            while True:
-                found += paths.get(prefix, ())
-                if not prefix:
-                    break
+        for by_path in patterns.tables:
+            prefix = image.repository
+            while prefix:
+                found += by_path.get(prefix, ())
                 prefix = prefix.rpartition("/")[0]
         if not found:
-            return []
-        found.sort()
-        return [value for _, pattern, value in found if not pattern.is_exact or pattern.matches_path(image)]
+            return patterns.for_any_path
+        values = [value for _, pattern, value in sorted(found) if pattern.matches_path(image)]
+        return [*values, *patterns.for_any_path]
 
-    def _paths(self, registry: str) -> list[dict[str, list[tuple[int, Pattern, T]]]]:
-        known = self._paths_by_registry.get(registry)
-        if known is None:
-            host = registry.lower()
-            hosts = [host, *(pattern.host for pattern in self._wildcards if pattern.matches_host(host))]
-            known = [self._by_host[name] for name in hosts if name in self._by_host]
-            if len(self._paths_by_registry) >= 1024:
-                self._paths_by_registry.clear()
-            self._paths_by_registry[registry] = known
-        return known
+    def depends_on_path(self, registry: str) -> bool:
+        return self._for_registry(registry).has_paths
+
+    def _select(self, registry: str) -> _HostPatterns[T]:
+        host = registry.lower()
+        hosts = [host, *(pattern.host for pattern in self._wildcards if pattern.matches_host(host))]
+        return _HostPatterns([self._by_host[name] for name in hosts if name in self._by_host])
+
+
+def glob_matches(glob: str, host: str) -> bool:
+    """The kubelet's rule: the same port, as many labels, and each label matching."""
+    (glob_name, glob_port), (name, port) = _go_split_port(glob), _go_split_port(host)
+    globs, labels = glob_name.split("."), name.split(".")
+    return glob_port == port and len(globs) == len(labels) and all(map(fnmatchcase, labels, globs))
+
+
+def _go_split_port(host: str) -> tuple[str, str]:
+    """Go strips an IPv6 address's brackets only when a port follows them."""
+    name, colon, port = host.rpartition(":")
+    if not colon or "]" in port:
+        return host, ""
+    return (name[1:-1] if name.startswith("[") and name.endswith("]") else name), port
 
 
 def _split(text: str, *, wildcards: bool) -> tuple[str, str, str | None, str | None]:

@@ -24,7 +24,7 @@ class InvalidReferenceError(ValueError):
     """No runtime could parse the text. The message says why, without repeating the text."""
 
 
-class Reference(msgspec.Struct, frozen=True, gc=False):
+class Reference(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """A normalised reference: `nginx` is `docker.io` and `library/nginx`."""
 
     registry: str

@@ -39,6 +39,7 @@ class _Admission:
             registries,
             mode,
         )
+        self.pod_exists = request.pod_exists
         self.secrets = PodSecrets(request.pod, rules, facts, is_template=request.is_template)
         # /validate sees the final pod, unless nothing has changed it: under `audit`, or as a template.
         self.may_change = request.step != "validate" or request.is_template or mode == "audit"
@@ -51,16 +52,16 @@ class _Admission:
         plans = [
             self._plan(options_for(slot, originals.get(slot.name), self.rules, self.facts.namespace))
             for slot in request.pod.slots()
-            if not request.pod_exists or self._is_changed(slot)
+            if not self.pod_exists or self._is_changed(slot)
         ]
         consulted = [each for _, usable, _ in plans for each in usable if not each.exempt]
-        if self.may_change and not request.pod_exists:
+        if self.may_change and not self.pod_exists:
             needing_secret = [each.image for each in consulted if each.access.auth == "secret"]
             secrets.inject([each.image for each in consulted], needing_secret)
         for each in consulted:
             each.assess(secrets, self.registries)
         choices = [self._choose(*plan) for plan in plans]
-        for choice in choices if request.pod_exists else ():
+        for choice in choices if self.pod_exists else ():
             options = choice.options
             is_explained = options.was_rewritten or originals.get(options.slot.name) == options.slot.image
             choice.outdates_original = not is_explained
@@ -90,13 +91,13 @@ class _Admission:
 
     def _running_candidate(self, options: Options) -> Candidate | None:
         """Re-applying a Pod's manifest must not move it to another mirror, which would restart it."""
-        old = self.old_slots.get(options.slot.name) if self.request.pod_exists else None
+        old = self.old_slots.get(options.slot.name) if self.pod_exists else None
         return options.find(try_reference(old.image)) if old else None
 
     def _is_rescue(self, options: Options) -> bool:
         """A rescue changes its annotation with the image. Faking that gains only a candidate of the rule."""
         old = self.request.old
-        if old is None or not self.request.pod_exists or options.find(options.current) is None:
+        if old is None or not self.pod_exists or options.find(options.current) is None:
             return False
         record = self.request.pod.metadata.annotation(RESCUE_ANNOTATION)
         return record is not None and record != old.metadata.annotation(RESCUE_ANNOTATION)
@@ -105,14 +106,12 @@ class _Admission:
         slot = options.slot
         if not usable:
             return Choice(options, slot.image)
-        chosen = fixed or choose(usable)
+        chosen = fixed or (choose(usable) if len(usable) > 1 else usable[0])
         if chosen.image == options.current:
             image = slot.image
         else:
-            image = (
-                self.old_slots[slot.name].image if fixed and self.request.pod_exists else str(chosen.image)
-            )
-        sets_policy = self.may_change and usable is options.candidates and not self.request.pod_exists
+            image = self.old_slots[slot.name].image if fixed and self.pod_exists else str(chosen.image)
+        sets_policy = self.may_change and usable is options.candidates and not self.pod_exists
         return Choice(
             options, image, chosen, options.route.rule.pull_policy if sets_policy and options.route else None
         )
@@ -138,13 +137,15 @@ class _Admission:
         decision.findings = about_routes if self.request.step == "mutate" else problems + about_routes
 
     def _problems(self, judged: list[Choice]) -> Iterator[Finding]:
-        pulled = [choice for choice in judged if choice.chosen]
+        pulled, only_ephemeral = [], True
         for choice in judged:
             is_ephemeral = choice.options.slot.kind == "ephemeralContainers"
-            for finding in judge_image(choice, self.secrets, pod_exists=self.request.pod_exists):
+            if choice.chosen:
+                pulled.append(choice)
+                only_ephemeral &= is_ephemeral
+            for finding in judge_image(choice, self.secrets, pod_exists=self.pod_exists):
                 yield self._tempered(finding, warn_only=is_ephemeral)
         if pulled:
-            only_ephemeral = all(choice.options.slot.kind == "ephemeralContainers" for choice in pulled)
             for finding in judge_secrets(pulled, self.secrets):
                 yield self._tempered(finding, warn_only=only_ephemeral)
 

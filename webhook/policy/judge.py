@@ -20,7 +20,7 @@ def judge_route(choice: Choice, *, kept: bool) -> Iterator[Finding]:
         if preferred != chosen.image:
             yield findings.not_mirrored(options.slot, route, preferred, kept=kept)
             return
-    if not choice.follows_rule:
+    if not options.candidates or options.candidates[0] is chosen or not choice.follows_rule:
         return
     for candidate in options.candidates:
         if candidate is chosen:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import translate
+from functools import lru_cache
+from operator import methodcaller
 
 import msgspec
 
 from webhook.model.config import Auth, Config, Grant, Http, Mirror, Scoped
 from webhook.model.names import DEFAULT_NAMESPACE, MODE_LABEL, NAMESPACE_NAME_LABEL
-from webhook.model.patterns import Pattern, PatternIndex
+from webhook.model.patterns import HOSTS_REMEMBERED, Pattern, PatternIndex
 from webhook.model.reference import Reference, loopback_address
 from webhook.policy.builtin import BUILT_IN_AUTH
 
@@ -95,6 +97,7 @@ class Rules:
         self.named_hosts = self.mirror_hosts | {
             pattern.host for pattern in patterns if "*" not in pattern.host
         }
+        self._host_access = lru_cache(maxsize=HOSTS_REMEMBERED)(self._find_host_access)
         self._exempt_images = PatternIndex((pattern, True) for pattern in config.exempt.images)
         self._exempt_namespaces = _Globs((home, *config.exempt.namespaces))
         self._system_namespaces = _Globs(config.system_namespaces)
@@ -115,7 +118,7 @@ class Rules:
         return bool(self.config.exempt.images and self._exempt_images.matching(image))
 
     def keeps_images(self, pod_labels: Mapping[str, str] | None) -> bool:
-        return any(selector.matches(pod_labels or {}) for selector in self.config.keep_images)
+        return any(map(methodcaller("matches", pod_labels or {}), self.config.keep_images))
 
     def grants(self, namespace: Namespace) -> Mapping[str, Grant]:
         """By the name of the copy. Namespaces that are left alone get none."""
@@ -132,6 +135,15 @@ class Rules:
         return grants
 
     def access(self, image: Reference) -> Access:
+        return self._host_access(image.registry) or self._find_access(image)
+
+    def _find_host_access(self, registry: str) -> Access | None:
+        """Where it is the same for all of a registry's images."""
+        if self._registries.depends_on_path(registry) or self._built_in.depends_on_path(registry):
+            return None
+        return self._find_access(Reference(registry, ""))
+
+    def _find_access(self, image: Reference) -> Access:
         auth: Auth | None = None
         http: Http | None = None
         declared_by = None
@@ -168,8 +180,8 @@ class Rules:
             return Route(
                 rule, image, (), f"{declared} is private (auth: {access.auth}), and the rule is less specific"
             )
-        names = dict.fromkeys(target.apply(image, rule.source) for target in rule.to)
-        candidates = tuple(name for name in names if name is not None)
+        names = [name for target in rule.to if (name := target.apply(image, rule.source))]
+        candidates = tuple(dict.fromkeys(names) if len(names) > 1 else names)
         return Route(
             rule, image, candidates, "" if candidates else "its name on the mirror would not be valid"
         )

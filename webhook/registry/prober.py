@@ -36,13 +36,16 @@ class _Flights:
         self._flying: dict[tuple[str, Hashable], tuple[Future[None], float]] = {}
         self._lock = threading.Lock()
 
+    def has_room(self) -> bool:
+        return len(self._flying) < self._at_once and self._rate.has_token()
+
     def launch(
         self, host: str, key: Hashable, probe: Callable[[], None]
     ) -> tuple[Future[None], float] | None:
         """The probe's future and when it started, shared by all who ask meanwhile."""
         with self._lock:
             flight = self._flying.get((host, key))
-            if flight or len(self._flying) >= self._at_once or not self._rate.has_token():
+            if flight or not self.has_room():
                 return flight
             if (
                 sum(other == host for other, _ in self._flying) >= self._for_one_host
@@ -84,6 +87,7 @@ class Prober:
         if not self._probes.enabled:
             return []
         waits, now, knowledge = [], time.monotonic(), self._knowledge
+        has_room = self._manifests.has_room()
         for candidate in candidates:
             access, host = candidate.access, candidate.image.registry
             if not _may_probe(candidate):
@@ -96,7 +100,7 @@ class Prober:
                 could_deny = access.http == "detect" and (ping is None or ping.cause is Cause.HTTP_ONLY)
                 if flight and could_deny and flight[1] + self._probes.wait > now:
                     waits.append((flight[0], flight[1] + self._probes.wait))
-            if self._may_ask_for_manifest(candidate):
+            if has_room and self._may_ask_for_manifest(candidate):
                 key = (candidate.image, candidate.credentials)
                 if _is_due(knowledge.manifests.get(key), now, RECHECK_IMAGE_FAILURE):
                     self._manifests.launch(host, key, partial(self._check_manifest, candidate))

@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import get_args
 from urllib.parse import parse_qs
+from wsgiref.types import WSGIEnvironment
 
 from flask import Flask, Response, request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from webhook import metrics
 from webhook.admission.inquiry import Admission, block_on
@@ -17,6 +18,7 @@ from webhook.model.text import printable
 from webhook.policy.decision import Step
 from webhook.server.bridge import MAX_BODY_BYTES, WAITS
 from webhook.server.decision_log import DecisionLog
+from webhook.server.lean_flask import JsonReply, LeanFlask
 from webhook.server.review import BadReviewError
 from webhook.server.reviewer import Pending, Reviewer
 
@@ -51,8 +53,9 @@ def operations_app(
 
 
 def _new_app() -> Flask:
-    app = Flask("pullguard", static_folder=None)
-    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    app = LeanFlask("pullguard", static_folder=None)
+    # Merging slashes would answer with a redirect.
+    app.url_map.merge_slashes = False
     app.register_error_handler(HTTPException, _refuse)
     app.register_error_handler(BadReviewError, lambda error: _text(400, str(error)))
     return app
@@ -63,7 +66,7 @@ def _review(reviewer: Reviewer) -> Response:
     if pending := environ.pop(_PENDING, None):
         outcome = reviewer.resume(pending)
     else:
-        outcome = reviewer.begin(request.get_data(), _patience(environ.get("QUERY_STRING", "")))
+        outcome = reviewer.begin(_body(environ), _patience(environ.get("QUERY_STRING", "")))
     while isinstance(outcome, Pending):
         if WAITS in environ:
             # Our server waits without holding a thread, and then sends this request here again.
@@ -71,7 +74,15 @@ def _review(reviewer: Reviewer) -> Response:
             return Response(status=202)
         block_on(outcome.waits)
         outcome = reviewer.resume(outcome)
-    return Response(outcome, content_type="application/json")
+    return JsonReply(outcome)
+
+
+def _body(environ: WSGIEnvironment) -> bytes:
+    size = int(environ.get("CONTENT_LENGTH") or 0)
+    if size > MAX_BODY_BYTES:
+        raise RequestEntityTooLarge
+    body: bytes = environ["wsgi.input"].read(size)
+    return body
 
 
 @lru_cache(maxsize=32)

@@ -58,6 +58,9 @@ class Bridge:
         except _UnreadableError as error:
             status, content = error.status, f"{error.reason}\n".encode()
             headers = [(b"content-type", b"text/plain"), (b"content-length", b"%d" % len(content)), _CLOSE]
+        # Under load, this decides all the reviews that have arrived and then sends all the answers,
+        # which keeps the processor's caches warm for both.
+        await asyncio.sleep(0)
         if self.draining and _CLOSE not in headers:
             headers.append(_CLOSE)
         await send({"type": "http.response.start", "status": status, "headers": headers})

@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 from wsgiref.types import WSGIApplication
 
 import uvicorn
@@ -34,11 +35,31 @@ def bind(address: str) -> socket.socket:
         raise InputError(f"cannot listen on {address}: {error.strerror}") from None
 
 
+class _Corked:
+    """uvicorn writes a reply's head and body apart, and each write is a TLS record and a system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        # A 200 to a POST always has a body, which follows at once.
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class _Connection(HttpToolsProtocol):
     """uvicorn puts no limit on a client that stalls before its first request, or never ends its headers."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._corked = cast(asyncio.Transport, _Corked(transport))
         self.last_request = time.monotonic()
         self._header_bytes: int | None = 0
 
@@ -56,6 +77,8 @@ class _Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self.last_request, self._header_bytes = time.monotonic(), None
         super().on_headers_complete()
+        if self.cycle and self.scope["method"] == "POST":
+            self.cycle.transport = self._corked
 
 
 class Listener(uvicorn.Server):

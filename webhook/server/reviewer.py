@@ -161,7 +161,7 @@ class Reviewer:
         )
         if answer.patch and not asked.dry_run:
             metrics.REWRITES.inc(
-                sum(choice.image != choice.options.slot.image for choice in decision.choices)
+                len([each for each in decision.choices if each.image != each.options.slot.image])
             )
         # /validate repeats what /mutate finds.
         for finding in decision.findings if self._step != "mutate" else ():
