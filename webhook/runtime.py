@@ -85,6 +85,7 @@ class Runtime:
         self._pulls = PullReporter(
             api,
             rules=self.rules,
+            namespace=lambda name: cache.facts(name).namespace,
             is_leader=is_leader,
             credentials=self._failures.credentials,
             client=lambda: self._prober.client,
@@ -203,7 +204,6 @@ def _tune_process() -> None:
     sys.setswitchinterval(0.0005)
     # Modules and rules last for good, so no collection need scan them.
     gc.freeze()
-    gc.set_threshold(10_000, 20, 20)
     with suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

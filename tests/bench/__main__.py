@@ -1,5 +1,6 @@
 """`make bench`. docs/performance.md has the method and the figures."""
 
+import compileall
 import json
 import os
 import statistics
@@ -17,6 +18,7 @@ from tests.bench import admission, agent, audit, recovery, scale
 from tests.bench.load import CORES, LOAD_CORE
 from tests.bench.stage import Stage
 from tests.lab import deployment
+from tests.lab.pullguard import ROOT
 
 
 def check(folder: Path):
@@ -30,6 +32,8 @@ def check(folder: Path):
         "--config",
         "config.yaml",
     ]
+    # As pip does at installation.
+    compileall.compile_dir(ROOT / "webhook", quiet=1)
     times = []
     for _ in range(11):
         started = time.monotonic()

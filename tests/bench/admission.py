@@ -5,12 +5,13 @@ import json
 import os
 from contextlib import ExitStack, contextmanager
 
-from tests.bench.load import SERIAL, Load, median, memory_mib
+from tests.bench.load import SERIAL, Load, median, memory_mib, summary
 from tests.bench.stage import Stage, url
 from tests.lab import eventually, pod
 from tests.lab.objects import mutating_webhook
+from tests.lab.pullguard import HOME
 
-ROUNDS = 5
+ROUNDS = 7
 
 
 def throughput(stage: Stage):
@@ -38,12 +39,11 @@ def throughput(stage: Stage):
                 result = median([each[name] for each in rounds])
                 yield f"{name:20} {connections:2} connections: {result}"
             if stage.baseline_command:
-                ratios = sorted(
+                ratios = [
                     each["pullguard /mutate"].per_second / each["baseline /mutate"].per_second
                     for each in rounds
-                )
-                spread = f"rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}"
-                yield f"ratio to the baseline: {ratios[ROUNDS // 2]:.2f} ({spread})"
+                ]
+                yield f"ratio to the baseline: {summary(ratios)}"
         yield f"memory: pullguard {memory_mib(server.pid):.0f} MiB"
         if stage.baseline_command:
             yield f"memory: baseline {memory_mib(baseline.pid):.0f} MiB"
@@ -56,8 +56,9 @@ def creation(stage: Stage):
         {"baseline": stage.baseline} if stage.baseline_command else {}
     )
     results = {name: [] for name in ways}
-    for _ in range(ROUNDS):
-        for name, start in ways.items():
+    for number in range(ROUNDS):
+        # The order turns round, so that none always follows the same one's clean-up.
+        for name, start in list(ways.items())[:: -1 if number % 2 else 1]:
             namespace = cluster.namespace()
             body = stage.review(namespace)["request"]["object"]
             for key in ("managedFields", "ownerReferences"):
@@ -79,12 +80,18 @@ def creation(stage: Stage):
     for name, result in medians.items():
         yield f"{name:12} {result}"
     if stage.baseline_command:
-        yield f"p99 over the baseline's: {medians['pullguard'].p99_ms / medians['baseline'].p99_ms:.2f}"
+        pairs = zip(results["pullguard"], results["baseline"], strict=True)
+        yield f"p99 over the baseline's: {summary([ours.p99_ms / theirs.p99_ms for ours, theirs in pairs])}"
 
 
 @contextmanager
 def _registered(cluster, server, namespace):
-    cluster.create(mutating_webhook("bench", url(server), cluster.ca))
+    registration = mutating_webhook("bench", url(server), cluster.ca)
+    # Through a Service, as in a cluster. Only a loopback URL would let the API server use HTTP/2.
+    address = registration["webhooks"][0]["clientConfig"]
+    del address["url"]
+    address["service"] = {"namespace": HOME, "name": "pullguard", "port": server.port, "path": "/mutate"}
+    cluster.create(registration)
     try:
         sample = pod("p", "nginx", namespace=namespace)
         eventually(lambda: "library/nginx" in json.dumps(cluster.submit(sample, dry_run=True).json))

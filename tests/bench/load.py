@@ -96,6 +96,10 @@ def median(results: list[Result]) -> Result:
     return Result(*map(statistics.median, zip(*results, strict=True)))
 
 
+def summary(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} (rounds from {min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def memory_mib(pid: int) -> float:
     """Resident memory. pullguard is one process."""
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024

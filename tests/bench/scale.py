@@ -2,8 +2,9 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
-from tests.bench.load import SPREAD, Load, median, memory_mib
+from tests.bench.load import SPREAD, Load, median, memory_mib, summary
 from tests.bench.stage import Stage, url
 from tests.lab import eventually, pull_secret
 from tests.lab.pullguard import HOME
@@ -14,10 +15,6 @@ RULES = 1000
 
 def scale(stage: Stage):
     cluster = stage.cluster
-    with stage.pullguard() as server:
-        small = _latency(Load(stage.review()), server)
-    yield f"small cluster: {small}"
-
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: _fill_namespace(cluster, f"team-{number}"), range(NAMESPACES)))
     rules = [
@@ -30,11 +27,9 @@ def scale(stage: Stage):
     stage.installation.write_config({**stage.config, "mirrors": stage.config["mirrors"] + rules})
     load, started = Load(stage.review(f"team-{SPREAD}"), spread=NAMESPACES), time.monotonic()
     with stage.pullguard() as server:
-        yield f"{NAMESPACES:,} namespaces and {RULES:,} rules: ready in {time.monotonic() - started:.1f} s"
+        yield f"{NAMESPACES:,} namespaces, {RULES:,} rules: ready in {time.monotonic() - started:.1f} s"
         eventually(lambda: time.sleep(1) or server.metric("secret_writes_total") >= NAMESPACES, timeout=600)
-        large = _latency(load, server)
-        yield f"large cluster: {large}"
-        yield f"large over small: p50 {large.p50_ms / small.p50_ms:.2f}, p99 {large.p99_ms / small.p99_ms:.2f}"
+        yield from _beside_a_small_cluster(stage, load, server)
 
         data, started, meanwhile = (
             cluster.replace(pull_secret("private", "private.test", "robot", "two", HOME))["data"],
@@ -60,8 +55,15 @@ def scale(stage: Stage):
     stage.installation.write_config(stage.config)
 
 
-def _latency(load: Load, server):
-    return median([load.run(url(server), connections=1, seconds=3) for _ in range(5)])
+def _beside_a_small_cluster(stage: Stage, load: Load, server):
+    with ExitStack() as running:
+        other = Stage(stage.folder / "small", running, None, stage.review_file)
+        runs = [(Load(other.review()), running.enter_context(other.pullguard())), (load, server)]
+        rounds = [[each.run(url(at), connections=1, seconds=3) for each, at in runs] for _ in range(9)]
+    yield f"small cluster: {median([small for small, _ in rounds])}"
+    yield f"large cluster: {median([large for _, large in rounds])}"
+    yield f"p50, large over small: {summary([large.p50_ms / small.p50_ms for small, large in rounds])}"
+    yield f"p99, large over small: {summary([large.p99_ms / small.p99_ms for small, large in rounds])}"
 
 
 def _fill_namespace(cluster, name: str) -> None:

@@ -19,15 +19,15 @@ from tests.lab import (
     pull_secret,
     review,
 )
-from tests.lab.pullguard import COMMAND, HOME
+from tests.lab.pullguard import COMMAND, HOME, SERVICE_NAME
 
 
 class Stage:
     def __init__(self, folder: Path, running: ExitStack, baseline: str | None, review_file: Path | None):
-        self.folder, self.baseline_command = folder, baseline
+        self.folder, self.baseline_command, self.review_file = folder, baseline, review_file
         self.cluster = cluster = running.enter_context(Cluster(folder / "cluster", controllers=False))
         self.mirror = running.enter_context(Registry(folder / "mirror", cluster.ca))
-        self.certificate = cluster.ca.issue()
+        self.certificate = cluster.ca.issue("127.0.0.1", SERVICE_NAME)
         self._review = json.loads(review_file.read_text()) if review_file else _typical_review(cluster)
         target = f"{self.mirror.host}/{{registry}}/{{path}}"
         self.config = {

@@ -109,18 +109,9 @@ def test_two_tags_that_share_layers_are_both_right(scene, containerd, registries
         eventually(lambda: "100% (54 of 54 MB)" in scene.message("large", "PullProgress"))
 
 
-def test_containerd_may_be_absent_and_may_crash(scene, containerd, registries, tmp_path, monkeypatch):
+def test_containerd_may_be_absent_and_may_crash(scene, containerd, registries, tmp_path):
     registry = registries()
     image = registry.push("app:v1", (20 * MB,))
-    relay = registry._relay
-
-    def close_range(exchange):
-        """containerd resumes with `bytes=N-`, which crane does not understand."""
-        if exchange.headers.get("Range", "").endswith("-"):
-            exchange.headers.replace_header("Range", f"{exchange.headers['Range']}{image.layers[0].size - 1}")
-        relay(exchange)
-
-    monkeypatch.setattr(registry, "_relay", close_range)
     containerd.kill()
     waiting = scene.waiting_pod("web", image.reference, announced=None)
     with scene.agent(tmp_path, containerd.socket) as agent:

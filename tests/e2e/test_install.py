@@ -402,9 +402,8 @@ def test_every_optional_value_is_accepted(cluster, ca):
         finally:
             cluster.namespace(HOME, {ENFORCE: "restricted"})
         assert rights(cluster, "pullguard-agent", HOME) == {
-            "pods": {"get", "list", "watch"},
+            "pods": {"list", "watch"},
             "events": {"create", "patch", "list", "watch"},
-            "nodes": {"get"},
         }
 
         upgrade(

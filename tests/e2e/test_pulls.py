@@ -20,7 +20,7 @@ from webhook.cluster.watch import Watch
 from webhook.controllers import pulls as controller
 from webhook.files.config import parse_config
 from webhook.model.objects import LivePod
-from webhook.policy.rules import Rules
+from webhook.policy.rules import Namespace, Rules
 from webhook.registry.client import RegistryClient
 
 PULLED = 'Successfully pulled image "{}" in 4s (9s including waiting). Image size: 8000000 bytes.'
@@ -153,6 +153,7 @@ def reporters(scene, monkeypatch):
         reporter = controller.PullReporter(
             api,
             rules=lambda: rules,
+            namespace=Namespace.of,
             is_leader=lambda: leader,
             credentials=lambda *_: (),
             client=lambda: client,

@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from tests.lab.pullguard import ROOT
 from webhook.files.config import load_config, parse_config
 from webhook.model.errors import InputError
 
@@ -59,3 +62,10 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, encoding):
     path = tmp_path / "c.yaml"
     path.write_bytes(f"---\n# caf\u00e9\n---\n{CLEAN}---\n".replace("\n", "\r\n").encode(encoding))
     assert load_config(str(path)) == parse_config(CLEAN, "clean")
+
+
+def test_every_example_in_the_manual_is_valid():
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
+    configs = [parse_config(example, "the manual") for example in examples]
+    assert configs
+    assert all(config.mirrors or config.secrets for config in configs)

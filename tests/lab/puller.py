@@ -130,6 +130,7 @@ def _start_skopeo(image, login, ca, folder: Path) -> Process:
         tool("skopeo"),
         "--insecure-policy",  # Lab images are unsigned.
         "--override-os=linux",
+        "--registries-conf=registries.conf",
         "copy",
         "--src-tls-verify=true",
         f"--src-cert-dir={folder}",
@@ -139,5 +140,5 @@ def _start_skopeo(image, login, ca, folder: Path) -> Process:
         "dir:image",
     ]
     # The machine's own mirrors and credentials must play no part.
-    env = clean_env(HOME=folder, XDG_DATA_HOME=folder, CONTAINERS_REGISTRIES_CONF=folder / "registries.conf")
+    env = clean_env(HOME=folder, XDG_DATA_HOME=folder)
     return Process(command, folder / "skopeo.log", env=env, cwd=folder)

@@ -166,6 +166,10 @@ class Registry:
 
     def _relay(self, exchange: Exchange) -> None:
         wanted = {"Range": exchange.headers["Range"]} if "Range" in exchange.headers else {}
+        # containerd resumes with `bytes=N-`, which crane does not understand.
+        if wanted.get("Range", "").endswith("-"):
+            size = self._store.request("HEAD", exchange.path).headers["Content-Length"]
+            wanted["Range"] += str(int(size) - 1)
         response = self._store.request(exchange.command, exchange.path, headers=wanted)
         headers = {name: response.headers[name] for name in _RELAYED_HEADERS if name in response.headers}
         if response.status >= 400:

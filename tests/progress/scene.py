@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from tests.lab import Process, clean_env, pod
 
-_AGENT_RIGHTS = {"pods": ["get", "list", "watch"], "events": ["create", "patch", "list", "watch"]}
+_AGENT_RIGHTS = {"pods": ["list", "watch"], "events": ["create", "patch", "list", "watch"]}
 
 
 class Scene:

@@ -9,7 +9,7 @@ from webhook.admission.check import PROBE_THREADS, decide_all
 from webhook.admission.snapshot import Snapshot
 from webhook.admission.subjects import Subject
 from webhook.model.causes import Cause
-from webhook.model.config import Config, Probes
+from webhook.model.config import Config
 from webhook.model.keyring import Keyring
 from webhook.model.patterns import Pattern, Target
 from webhook.model.reference import Reference, split_port
@@ -39,7 +39,6 @@ class Entry:
 
 @dataclass
 class Proposal:
-    probes: Probes
     mirrors: list[Entry] = field(default_factory=list)
     registries: list[Entry] = field(default_factory=list)
     secrets: list[Entry] = field(default_factory=list)
@@ -65,7 +64,7 @@ def propose(
     """Of `base`, only the `probes` settings count."""
     rules = Rules(Config.model_validate({"probes": base.probes, "systemNamespaces": []}), snapshot.home)
     decisions = decide_all(subjects, rules, snapshot, probe=False)
-    proposal = Proposal(probes=base.probes, problems=list(_problems(subjects, decisions)))
+    proposal = Proposal(problems=list(_problems(subjects, decisions)))
     usage = _usage(decisions)
     if mirrors:
         _add_mirrors(proposal, usage, mirrors, rules, snapshot)

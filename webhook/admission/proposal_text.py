@@ -12,7 +12,7 @@ from webhook.model.text import printable
 WIDTH = 100
 
 
-def render(proposal: Proposal, subject_count: int) -> str:
+def render(proposal: Proposal, subject_count: int, probes: Probes | None) -> str:
     lines = [
         *_comment(f"Written by `pullguard init` from {subject_count} pods and workloads. Review each GUESS."),
         "",
@@ -26,8 +26,8 @@ def render(proposal: Proposal, subject_count: int) -> str:
     if proposal.known:
         lines += ["# These need no entry:", *(f"#   {host}: {why}" for host, why in proposal.known.items())]
     lines += _section("secrets", proposal.secrets, {"name": "registry-login", "namespaces": ["team-*"]})
-    if probes := _changed_settings(proposal.probes):
-        lines += ["", f"probes: {_flow(probes)}"]
+    if probes and (settings := _changed_settings(probes)):
+        lines += ["", f"probes: {_flow(settings)}"]
     if proposal.problems:
         lines += ["", "# No configuration can admit these; fix them:"]
         lines += (line for problem in proposal.problems for line in _comment(f"- {problem}"))

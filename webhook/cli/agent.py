@@ -1,4 +1,3 @@
-import logging
 import signal
 import sys
 from importlib.util import find_spec
@@ -7,6 +6,7 @@ from pathlib import Path
 import click
 
 from webhook.cli import options
+from webhook.cli.logs import start_logging
 from webhook.model.errors import PullguardError
 from webhook.model.reference import HOST
 from webhook.progress.wording import parse_go_duration
@@ -76,7 +76,7 @@ def command(
     from webhook.progress.agent import Agent
     from webhook.progress.waiting import Exemptions
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
     exemptions = Exemptions.load(config_path) if config_path else Exemptions()
     agent = Agent(
         Api(connect_lightly(kubeconfig)), node, socket, stall_after=stall_after, exemptions=exemptions

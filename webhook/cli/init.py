@@ -66,6 +66,6 @@ def command(
         raise InputError("--probe was given, but the configuration has probes.enabled: false")
     found = survey(filenames, api, None if all_namespaces else namespace, home)
     proposal = propose(found.subjects, found.snapshot, mirrors, base, probe=probe)
-    click.echo(render(proposal, len(found.subjects)), nl=False)
+    click.echo(render(proposal, len(found.subjects), base.probes if config_path else None), nl=False)
     for problem in proposal.problems:
         warn(f"this will still be denied: {problem}")

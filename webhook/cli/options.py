@@ -1,6 +1,8 @@
 """Flags that several commands share, and what they select."""
 
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -57,5 +59,19 @@ def choose_config(config_path: str | None, api: "Api | None") -> tuple["Config",
     if config_path:
         return load_config(config_path), home
     if installed:
-        return parse_config_map(installed.data or {}, f"ConfigMap {home}/{CONFIG_MAP}"), home
+        data = installed.data or {}
+        return _with_local_ca(parse_config_map(data, f"ConfigMap {home}/{CONFIG_MAP}"), data), home
     return parse_config("", "the defaults"), home
+
+
+def _with_local_ca(config: "Config", config_map: dict[str, str]) -> "Config":
+    """The installed `caFile` is a path in the pod. The chart keeps that file in the same ConfigMap."""
+    path = config.probes.ca_file
+    if path is None or Path(path).exists():
+        return config
+    local = None
+    if pem := config_map.get(Path(path).name):
+        folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+        local = str(Path(folder, "ca.pem"))
+        Path(local).write_text(pem)
+    return config.model_copy(update={"probes": config.probes.model_copy(update={"ca_file": local})})

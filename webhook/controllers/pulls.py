@@ -13,7 +13,7 @@ from webhook.cluster.watch import Watch
 from webhook.model.keyring import Credential
 from webhook.model.objects import Event, LivePod
 from webhook.model.reference import Reference, try_reference
-from webhook.policy.rules import Rules
+from webhook.policy.rules import Namespace, Rules
 from webhook.progress import wording
 from webhook.progress.board import Board, Pull
 from webhook.progress.history import EVENT_SELECTOR
@@ -38,6 +38,7 @@ class PullReporter:
         api: Api,
         *,
         rules: Callable[[], Rules],
+        namespace: Callable[[str], Namespace],
         is_leader: Callable[[], bool],
         credentials: Callable[[LivePod, Reference], Sequence[Credential]],
         client: Callable[[], RegistryClient],
@@ -45,7 +46,7 @@ class PullReporter:
         stalled: Callable[[str, Reference], None],
     ) -> None:
         self._api, self._rules, self._is_leader = api, rules, is_leader
-        self._pulled, self._stalled = pulled, stalled
+        self._namespace, self._pulled, self._stalled = namespace, pulled, stalled
         self._board = Board()
         self._sizes = Sizes(api, rules=rules, credentials=credentials, client=client)
         self._watch = Watch(
@@ -118,7 +119,10 @@ class PullReporter:
         return {
             _subject(pull): pull
             for pull in self._board.pulls()
-            if pull.since <= cutoff and not is_left_alone(rules, pull.pod, try_reference(pull.image))
+            if pull.since <= cutoff
+            and not is_left_alone(
+                rules, self._namespace(pull.pod.metadata.namespace), try_reference(pull.image)
+            )
         }
 
     def _report_slow(self, subject: Subject) -> None:

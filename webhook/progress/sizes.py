@@ -63,7 +63,11 @@ class Sizes:
     def of(self, pod: LivePod, image_name: str) -> int | None:
         """The compressed size of the whole image, or None if it cannot or may not be found out."""
         rules, image = self._rules(), try_reference(image_name)
-        if not image or not rules.config.probes.enabled or is_left_alone(rules, pod, image):
+        if (
+            not image
+            or not rules.config.probes.enabled
+            or is_left_alone(rules, Namespace.of(pod.metadata.namespace), image)
+        ):
             return None
         access = rules.access(image)
         if access.auth == "node" or access.on_node:
@@ -93,6 +97,5 @@ class Sizes:
         )
 
 
-def is_left_alone(rules: Rules, pod: LivePod, image: Reference | None) -> bool:
-    exempt_namespace = rules.mode(Namespace.of(pod.metadata.namespace)) == "off"
-    return exempt_namespace or (image is not None and rules.is_exempt(image))
+def is_left_alone(rules: Rules, namespace: Namespace, image: Reference | None) -> bool:
+    return rules.mode(namespace) == "off" or (image is not None and rules.is_exempt(image))

@@ -1,0 +1,180 @@
+"""`make fuzz`: our parsers under atheris, then our regular expressions on hostile text.
+
+What it finds becomes an ordinary test beside the parser's others.
+"""
+
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import click
+
+with atheris.instrument_imports(include=["webhook"], enable_loader_override=False):
+    import webhook
+    from tests.diagnosis import samples
+    from tests.lab import deployment, pod, review
+    from tests.server.test_routes import Server
+    from webhook.diagnosis.failures import explain, most_telling
+    from webhook.diagnosis.paste import read_paste
+    from webhook.files.config import parse_config
+    from webhook.files.documents import parse_documents
+    from webhook.files.text import decode
+    from webhook.model.errors import InputError
+    from webhook.model.keyring import credentials_for, read_keyring
+    from webhook.model.reference import parse_reference, try_reference
+    from webhook.policy.rules import Rules
+    from webhook.registry.auth import parse_challenges
+
+SERVER = Server()
+
+
+def reference(data):
+    if parsed := try_reference(data.decode(errors="replace")):
+        assert parse_reference(str(parsed)) == parsed
+
+
+def docker_config(data):
+    for secret_type in ("kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"):
+        credentials_for(parse_reference("r.test/a"), [read_keyring(secret_type, data)])
+
+
+def challenge(data):
+    parse_challenges(data.decode("latin-1"))
+
+
+def paste(data):
+    def parse(text):
+        return [each.data for each in parse_documents(text, "fuzz")]
+
+    with suppress(InputError):
+        for sighting in most_telling(read_paste(decode(data, "fuzz", lenient=True), parse)):
+            explain(sighting)
+
+
+def admission_review(data):
+    response = SERVER.client.post("/admit", data=data)
+    assert response.status_code in (200, 400)
+    assert b"pullguard: internal error" not in response.data
+
+
+def configuration(data):
+    with suppress(InputError):
+        Rules(parse_config(decode(data, "fuzz"), "fuzz"))
+
+
+SEEDS = {
+    reference: ["nginx", "[::1]:5000/a/b__c:1@sha256:" + "0" * 64],
+    docker_config: [
+        '{"auths": {"https://*.test:1/v2/a": {"auth": "YTpi", "username": "a", "password": "b"}}}'
+    ],
+    challenge: ['Bearer realm="https://a.test/t",scope="a:b,c", Basic realm=x'],
+    paste: [value for value in vars(samples).values() if isinstance(value, str)],
+    admission_review: [
+        json.dumps(
+            review(
+                pod("p", "a", secrets=["s"], annotations={"pullguard.io/original-images": '{"app":"b"}'}),
+                old=pod("p", "b"),
+            )
+        ),
+        json.dumps(review(deployment("d", "r.test/a:1"), dry_run=True)),
+    ],
+    configuration: re.findall(
+        r"```yaml\n(.*?)```", (Path(__file__).parents[1] / "docs/configuration.md").read_text(), re.DOTALL
+    ),
+}
+TARGETS = {target.__name__: target for target in SEEDS}
+
+
+def fuzz(name, seconds):
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS[TARGETS[name]]):
+            Path(corpus, str(number)).write_text(seed)
+        flags = [
+            f"-max_total_time={seconds}",
+            "-timeout=5",
+            "-seed=1",
+            f"-artifact_prefix={tempfile.gettempdir()}/",
+        ]
+        result = subprocess.run(
+            [sys.executable, "-m", "tests.fuzz", "--target", name, corpus, *flags],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    last_lines = (
+        (result.stderr[-1500:] + result.stdout[-3000:])
+        if result.returncode
+        else result.stderr.splitlines()[-1]
+    )
+    click.echo(f"{name}: {last_lines}")
+    return result.returncode == 0
+
+
+def expressions():
+    """Every compiled expression that a module holds, directly or in a collection."""
+    modules = [
+        each.name
+        for each in pkgutil.walk_packages(webhook.__path__, "webhook.")
+        if each.name != "webhook.__main__"
+    ]
+    values = [
+        value
+        for name in modules
+        for key, value in vars(importlib.import_module(name)).items()
+        if not key.startswith("__")
+    ]
+    while values:
+        value = values.pop()
+        if isinstance(value, re.Pattern):
+            yield value
+        elif isinstance(value, tuple | list | dict):
+            values += value.items() if isinstance(value, dict) else value
+
+
+def stays_linear(expression):
+    """Searches text that repeats one character, or a piece of the expression, and never ends well."""
+    source = expression.pattern if isinstance(expression.pattern, str) else expression.pattern.decode()
+    pieces = {
+        *' a0A.:/-"@\\\n[{=,',
+        "a.",
+        "a/",
+        "a:",
+        "a-",
+        "a ",
+        "a@",
+        '" ',
+        *re.findall(r"[a-zA-Z][a-zA-Z :=]{2,}", source)[:12],
+    }
+    for piece in sorted(pieces):
+        for size in (2**14, 2**20):
+            text = piece * (size // len(piece)) + "\0"
+            started = time.process_time()
+            expression.search(text if isinstance(expression.pattern, str) else text.encode())
+            if time.process_time() - started > 0.1 + size * 5e-6:
+                click.echo(f"slow on {size:,} bytes of {piece!r}: {source[:200]}")
+                return False
+    return True
+
+
+@click.command()
+@click.option("--seconds", default=30, show_default=True, help="For each parser.")
+def main(seconds):
+    results = [fuzz(name, seconds) for name in TARGETS]
+    linear = [stays_linear(each) for each in set(expressions())]
+    click.echo(f"regular expressions: {sum(linear)} of {len(linear)} stay linear")
+    sys.exit(0 if all(results + linear) else 1)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--target"]:
+        atheris.Setup([sys.argv[0], *sys.argv[3:]], TARGETS[sys.argv[2]])
+        atheris.Fuzz()
+    main()
