@@ -27,7 +27,7 @@ class Subject:
 
     @property
     def request(self) -> Request:
-        return Request(self.namespace, self.pod, is_template=True)
+        return Request(self.namespace, self.pod, is_template=True, is_bare_pod=self.kind == "Pod")
 
     @property
     def file(self) -> str | None:

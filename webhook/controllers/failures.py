@@ -68,7 +68,7 @@ class PullFailures:
 
     def credentials(self, pod: LivePod, image: Reference) -> tuple[Credential, ...]:
         facts = self._cache.facts(pod.metadata.namespace)
-        return credentials_for(image, PodSecrets(pod, self._rules(), facts, is_template=False).keyrings)
+        return credentials_for(image, PodSecrets(pod, self._rules(), facts).keyrings)
 
     def stalled(self, namespace: str, image: Reference) -> None:
         self._learn(namespace, image, (), Cause.SLOW)

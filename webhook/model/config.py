@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from webhook.model.duration import parse_duration
 from webhook.model.patterns import Pattern, Target
 
 T = TypeVar("T")
@@ -38,16 +39,6 @@ SYSTEM_NAMESPACES = (
     "cilium",
     "kube-ovn",
 )
-
-_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", re.ASCII)
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-
-
-def parse_duration(text: str) -> float:
-    """Seconds in `500ms`, `2s` or `1m30s`."""
-    if text != "0" and (not text or _DURATION_PART.sub("", text)):
-        raise ValueError("it must be a duration such as 500ms, 2s or 1m30s")
-    return sum(float(amount) * _UNITS[unit] for amount, unit in _DURATION_PART.findall(text))
 
 
 def _from_text(parse: Callable[[str], T]) -> PlainValidator:

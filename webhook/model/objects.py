@@ -109,6 +109,11 @@ class Slot(msgspec.Struct, frozen=True, gc=False):
     pull_policy: str
 
     @property
+    def field_path(self) -> str:
+        """As an Event names it."""
+        return "" if self.kind == "volumes" else f"spec.{self.kind}{{{self.name}}}"
+
+    @property
     def image_path(self) -> tuple[str | int, ...]:
         field = ("image", "reference") if self.kind == "volumes" else ("image",)
         return ("spec", self.kind, self.index, *field)
@@ -251,7 +256,6 @@ class Event(Object):
     reason: str = ""
     message: str = ""
     count: int = 0
-    first_timestamp: str | None = None
     last_timestamp: str | None = None
     event_time: str | None = None
 

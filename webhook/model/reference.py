@@ -75,6 +75,12 @@ def try_reference(text: str) -> Reference | None:
         return None
 
 
+def same_image(one: str, other: str) -> bool:
+    """The kubelet says `nginx`, and its runtime `docker.io/library/nginx:latest`."""
+    first, second = try_reference(one), try_reference(other)
+    return first.same_image(second) if first and second else one == other
+
+
 def normalised(host: str, path: str, tag: str | None, digest: str | None) -> Reference:
     """The reference of a valid host and path, with Docker Hub's aliases resolved."""
     if host == "index.docker.io":

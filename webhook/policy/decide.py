@@ -40,7 +40,10 @@ class _Admission:
             mode,
         )
         self.pod_exists = request.pod_exists
-        self.secrets = PodSecrets(request.pod, rules, facts, is_template=request.is_template)
+        may_wait = request.is_template and (facts.origin is Origin.FILES or not request.is_bare_pod)
+        self.secrets = PodSecrets(
+            request.pod, rules, facts, is_template=request.is_template, may_wait=may_wait
+        )
         # /validate sees the final pod, unless nothing has changed it: under `audit`, or as a template.
         self.may_change = request.step != "validate" or request.is_template or mode == "audit"
         self.keeps_images = rules.keeps_images(request.pod.metadata.labels)

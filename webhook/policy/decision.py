@@ -20,6 +20,8 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     old: Pod | None = None
     # A workload's template, or a pod in a file: the pod that it would become is judged.
     is_template: bool = False
+    # A Pod in a file. It is created at once, so it cannot wait for a Secret that the cluster lacks.
+    is_bare_pod: bool = False
 
     @property
     def pod_exists(self) -> bool:

@@ -94,7 +94,7 @@ def plan_rescue(
     plan = Plan()
     if not _may_rescue(pod, rules, facts):
         return plan
-    secrets = PodSecrets(pod, rules, facts, is_template=False)
+    secrets = PodSecrets(pod, rules, facts)
     progress, originals = progress_of(pod), pod.original_images
     for slot in pod.slots():
         failure = failures.get(slot.name)

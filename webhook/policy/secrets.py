@@ -13,12 +13,20 @@ _NO_ACCOUNT = Account()
 
 
 class PodSecrets:
-    def __init__(self, pod: Pod, rules: Rules, facts: NamespaceFacts, *, is_template: bool) -> None:
+    def __init__(
+        self,
+        pod: Pod,
+        rules: Rules,
+        facts: NamespaceFacts,
+        *,
+        is_template: bool = False,
+        may_wait: bool = False,
+    ) -> None:
         self.facts = facts
         self.grants = rules.grants(facts.namespace)
         self.account_name = pod.account_name
         self.account = facts.accounts.get(self.account_name, _NO_ACCOUNT)
-        self._is_template = is_template
+        self._may_wait = may_wait
         # The API server gives a pod that lists none its account's Secrets, before any webhook runs.
         self.names = pod.secret_names or (list(self.account.pull_secrets) if is_template else [])
         self.injected: list[str] = []
@@ -76,7 +84,7 @@ class PodSecrets:
 
     def unseen(self, image: Reference) -> str | None:
         """What a template may rely on for this image that does not exist yet. Apply order is arbitrary."""
-        if not self._is_template:
+        if not self._may_wait:
             return None
         for name in self.names:
             if self.keyring(name) is None and name not in self.facts.other_secrets:

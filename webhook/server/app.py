@@ -13,7 +13,7 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from webhook import metrics
 from webhook.admission.inquiry import Admission, block_on
-from webhook.model.config import parse_duration
+from webhook.model.duration import parse_duration
 from webhook.model.text import printable
 from webhook.policy.decision import Step
 from webhook.server.bridge import MAX_BODY_BYTES, WAITS
