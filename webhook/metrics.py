@@ -48,7 +48,9 @@ CERTIFICATE_EXPIRY = _gauge("certificate_expiry_timestamp_seconds", "When the se
 LEADER = _gauge("leader", "1 on the replica that holds the Lease.")
 WATCH_FAILURES = _counter("watch_failures_total", "Watches that broke and were listed again.", "resource")
 SECRET_WRITES = _counter(
-    "secret_writes_total", "Writes to copies of granted Secrets: create, update or delete.", "operation"
+    "secret_writes_total",
+    "Writes to copies of granted Secrets: create, update, delete or refused.",
+    "operation",
 )
 
 MIRROR_UP = _gauge("mirror_up", "0 while a configured mirror is known to be down.", "registry")

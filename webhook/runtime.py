@@ -81,7 +81,6 @@ class Runtime:
         self._prober = Prober(self._rules.config.probes, knowledge)
         self._copies = SecretCopies(api, cache, self.rules, is_leader)
         self._failures = PullFailures(cache, self.rules, knowledge, self._prober)
-        self._rescuer = Rescuer(api, cache, self._failures, knowledge, self.rules, is_leader)
         self._pulls = PullReporter(
             api,
             rules=self.rules,
@@ -91,6 +90,9 @@ class Runtime:
             client=lambda: self._prober.client,
             pulled=knowledge.node_pulled,
             stalled=self._failures.stalled,
+        )
+        self._rescuer = Rescuer(
+            api, cache, self._failures, knowledge, self.rules, is_leader, self._pulls.is_pulling
         )
         self._leadership.on_elected.append(self._reconsider_all)
 

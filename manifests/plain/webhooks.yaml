@@ -41,12 +41,14 @@ webhooks:
       - name: new-pod-or-new-image
         expression: >-
           oldObject == null
-          || (has(object.spec.containers) ? object.spec.containers.map(c, has(c.image) ? c.image : '') : [])
-          != (has(oldObject.spec.containers) ? oldObject.spec.containers.map(c, has(c.image) ? c.image : '') : [])
-          || (has(object.spec.initContainers) ? object.spec.initContainers.map(c, has(c.image) ? c.image : '') : [])
-          != (has(oldObject.spec.initContainers) ? oldObject.spec.initContainers.map(c, has(c.image) ? c.image : '') : [])
-          || (has(object.spec.ephemeralContainers) ? object.spec.ephemeralContainers.map(c, has(c.image) ? c.image : '') : [])
-          != (has(oldObject.spec.ephemeralContainers) ? oldObject.spec.ephemeralContainers.map(c, has(c.image) ? c.image : '') : [])
+          || (has(object.spec.containers) ? object.spec.containers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          != (has(oldObject.spec.containers) ? oldObject.spec.containers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          || (has(object.spec.initContainers) ? object.spec.initContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          != (has(oldObject.spec.initContainers) ? oldObject.spec.initContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          || (has(object.spec.ephemeralContainers) ? object.spec.ephemeralContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          != (has(oldObject.spec.ephemeralContainers) ? oldObject.spec.ephemeralContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          || (has(object.spec.volumes) ? object.spec.volumes.filter(v, has(v.image)) : [])
+          != (has(oldObject.spec.volumes) ? oldObject.spec.volumes.filter(v, has(v.image)) : [])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -108,12 +110,14 @@ webhooks:
       - name: new-pod-or-new-image
         expression: >-
           oldObject == null
-          || (has(object.spec.containers) ? object.spec.containers.map(c, has(c.image) ? c.image : '') : [])
-          != (has(oldObject.spec.containers) ? oldObject.spec.containers.map(c, has(c.image) ? c.image : '') : [])
-          || (has(object.spec.initContainers) ? object.spec.initContainers.map(c, has(c.image) ? c.image : '') : [])
-          != (has(oldObject.spec.initContainers) ? oldObject.spec.initContainers.map(c, has(c.image) ? c.image : '') : [])
-          || (has(object.spec.ephemeralContainers) ? object.spec.ephemeralContainers.map(c, has(c.image) ? c.image : '') : [])
-          != (has(oldObject.spec.ephemeralContainers) ? oldObject.spec.ephemeralContainers.map(c, has(c.image) ? c.image : '') : [])
+          || (has(object.spec.containers) ? object.spec.containers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          != (has(oldObject.spec.containers) ? oldObject.spec.containers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          || (has(object.spec.initContainers) ? object.spec.initContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          != (has(oldObject.spec.initContainers) ? oldObject.spec.initContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          || (has(object.spec.ephemeralContainers) ? object.spec.ephemeralContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          != (has(oldObject.spec.ephemeralContainers) ? oldObject.spec.ephemeralContainers.map(c, [has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']) : [])
+          || (has(object.spec.volumes) ? object.spec.volumes.filter(v, has(v.image)) : [])
+          != (has(oldObject.spec.volumes) ? oldObject.spec.volumes.filter(v, has(v.image)) : [])
   - name: workloads.pullguard.io
     failurePolicy: Ignore
     admissionReviewVersions: [v1]

@@ -15,7 +15,10 @@ from tests.policy.world import images_of
 from webhook.model.objects import WORKLOAD_GROUPS
 
 CONFIG = {
-    "mirrors": [{"from": "*", "to": ["m.test/{registry}/{path}", "n.test/{registry}/{path}"]}],
+    "mirrors": [
+        {"from": "*", "to": ["m.test/{registry}/{path}", "n.test/{registry}/{path}"]},
+        {"from": "docker.io/preloaded", "to": ["upstream"], "pullPolicy": "IfNotPresent"},
+    ],
     "registries": [{"match": "n.test", "auth": "anonymous"}, {"match": "r.test", "auth": "secret"}],
     "secrets": [{"name": "mirror-login", "namespaces": ["*"]}],
 }
@@ -89,6 +92,26 @@ def test_updates(api, ns):
     # The pod has no Secret for the first mirror, and cannot gain one.
     assert images_of(set_image("redis").json) == ["n.test/docker.io/library/redis"]
     assert "recreate the pod" in set_image("r.test/a").json["message"]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"containers": [{"name": "app", "image": "nginx"}]},
+        {"containers": [{"name": "app", "image": "preloaded/a:1", "imagePullPolicy": "Always"}]},
+        {
+            "containers": [{"name": "app", "image": "n.test/a"}],
+            "volumes": [{"name": "v", "image": {"reference": "a:1"}}],
+        },
+    ],
+    ids=["image", "pull policy", "volume"],
+)
+def test_applying_a_pod_again_changes_nothing(api, ns, spec):
+    def apply():
+        manifest = json.dumps(pod("p", namespace=ns, **spec))
+        return json.loads(api.kubectl("apply", "-o", "json", "-f", "-", input=manifest).stdout)["spec"]
+
+    assert apply() == apply()
 
 
 def test_a_debug_container_is_rewritten_and_only_warned_about(api, ns):
@@ -198,10 +221,18 @@ def test_a_silent_or_absent_registry_denies_nothing(api, ns):
             assert api.submit(pod("p", f"{host}/a", namespace=ns), dry_run=True).status == 201
 
 
-def test_a_bad_configuration_is_refused_at_apply(api):
-    patch = json.dumps({"data": {"config.yaml": "mode: warn\nmirors: []"}})
-    refused = api.kubectl("patch", "configmap", "pullguard", "-n", HOME, "-p", patch, check=False)
-    assert "config.yaml:2: mirors: unknown key; did you mean mirrors?" in refused.stderr
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("mode: warn\nmirors: []", "config.yaml:2: mirors: unknown key; did you mean mirrors?"),
+        ("probes: {caFile: /absent.pem}", "probes.caFile: /absent.pem is neither"),
+    ],
+)
+def test_a_bad_configuration_is_refused_at_apply(api, text, message):
+    patch = json.dumps({"data": {"config.yaml": text}})
+    assert (
+        message in api.kubectl("patch", "configmap", "pullguard", "-n", HOME, "-p", patch, check=False).stderr
+    )
 
 
 def test_check_on_the_cluster_uses_originals_and_counts_idle_workloads(api, ns, tmp_path):

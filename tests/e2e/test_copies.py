@@ -82,6 +82,19 @@ def test_anothers_secret_is_never_written(installed, api, name, secret_type):
     eventually(lambda: data_of(api, name, taken) == source(name)["data"])
 
 
+def test_a_refused_copy_gets_an_event(installed, api, name):
+    namespace = api.namespace()
+    about = {"name": "none", "namespace": namespace}
+    api.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": about, "spec": {"hard": {"secrets": "0"}}}
+    )
+    eventually(lambda: api.submit(source(name, namespace=namespace), dry_run=True).status == 403)
+    api.create(source(name))
+    installed.configure({"secrets": [{"name": name, "namespaces": [namespace]}]})
+    [event] = eventually(lambda: api.list("Event", namespace, fieldSelector="reason=CopyRefused"))
+    assert "quota" in event["message"]
+
+
 def test_a_copy_goes_after_its_grace_period_but_not_while_a_watch_is_broken(cluster, name, monkeypatch):
     """In this process, since the real grace period is ten minutes."""
     home, namespace, elsewhere = (

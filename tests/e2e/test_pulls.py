@@ -162,7 +162,9 @@ def reporters(scene, monkeypatch):
         )
         reporter.start(supervisor)
         path = f"/api/v1/namespaces/{scene.namespace}/pods"
-        supervisor.spawn("pods", Watch(api, path, LivePod, reporter.pod_changed, reporter.pod_deleted).run)
+        pods = Watch(api, path, LivePod, reporter.pod_changed, reporter.pod_deleted)
+        supervisor.spawn("pods", pods.run)
+        assert pods.synced.wait(30)
         assert reporter.synced.wait(30)
         return heard
 
@@ -191,7 +193,10 @@ def test_a_slow_pull_gets_one_event_even_from_two_leaders(scene, registries, con
 
 def test_every_replica_hears_fresh_news_and_only_the_leader_measures(scene, configuration, reporters):
     config = configuration({"enabled": False}, registries=[{"match": "named.example"}])
-    waiting = scene.waiting_pod("web", "named.example/app")
+    names = [f"named.example/{name}" for name in ("app", "old", "cached", "imitation", "stuck")]
+    waiting = scene.cluster.create(
+        pod("web", *names, "unnamed.example/app", namespace=scene.namespace, nodeName=scene.node)
+    )
     scene.post(waiting, "Pulled", PULLED.format("named.example/old"), ago=30)
     replicas = [reporters(config, leader=True), reporters(config, leader=False)]
     scene.post(waiting, "Pulled", 'Container image "named.example/cached" already present on machine')

@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+import uuid
 
 import pytest
 
 from tests.lab import Node, deployment, eventually, pod, pull_secret
 from tests.lab.pullguard import COMMAND
 from tests.policy.world import images_of
+from tests.progress.scene import Scene
 
 USERS = {"ann": "right"}
 
@@ -199,3 +201,76 @@ def test_a_registry_with_node_credentials_gets_no_manifest_probe(installed, api,
     for _ in range(3):
         api.create(pod("p", f"{first.host}/a:1", namespace=ns), dry_run=True)
     assert {request.path for request in first.requests} == {"/v2/"}
+
+
+class Reported:
+    """A pod whose status and Events are written by hand, as other kubelets word them."""
+
+    def __init__(self, installed, *images):
+        mirrors = [{"from": "docker.io", "to": [f"{uuid.uuid4().hex[:8]}.test", "b.test"]}]
+        registries = [{"match": "*", "auth": "anonymous"}]
+        installed.configure({"mirrors": mirrors, "registries": registries, "probes": {"enabled": False}})
+        self.first, self.api, self.scene = mirrors[0]["to"][0], installed.cluster, Scene(installed.cluster)
+        self.pod = self.api.create(
+            pod("p", *images, namespace=self.scene.namespace, nodeName=self.scene.node)
+        )
+
+    def show(self, reason, message):
+        common = {"image": "", "imageID": "", "ready": False, "restartCount": 0}
+        state = {"waiting": {"reason": reason, "message": message}}
+        statuses = [
+            {**common, "name": each["name"], "state": state} for each in self.pod["spec"]["containers"]
+        ]
+        self.api.patch(
+            "Pod", "p", {"status": {"containerStatuses": statuses}}, self.scene.namespace, "status"
+        )
+
+    def images(self):
+        """After a bystander has been rescued, so pullguard has had its turn."""
+        name = f"bystander-{uuid.uuid4().hex[:8]}"
+        [image] = images_of(self.scene.waiting_pod(name, name, announced=None))
+        self.scene.set_state(name, {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}})
+        eventually(lambda: images_of(self.api.get("Pod", name, self.scene.namespace)) != [image])
+        return images_of(self.api.get("Pod", "p", self.scene.namespace))
+
+
+def test_an_old_failure_is_not_blamed_on_the_image_that_the_user_sets(installed, api):
+    stuck = Reported(installed, "dead.test/app:1")
+    stuck.show("ErrImagePull", 'Get "https://dead.test/v2/": dial tcp: lookup dead.test: no such host')
+    api.patch(
+        "Pod", "p", {"spec": {"containers": [{"name": "app", "image": "app:1"}]}}, stuck.scene.namespace
+    )
+    assert stuck.images() == [f"{stuck.first}/library/app:1"]
+
+
+def test_a_full_disk_behind_a_bare_back_off_moves_no_container(installed):
+    stuck = Reported(installed, "app:1", "app:1")
+    image = images_of(stuck.pod)[0]
+    stuck.scene.post(stuck.pod, "Failed", f'Failed to pull image "{image}": no space left on device')
+    stuck.show("ImagePullBackOff", f'Back-off pulling image "{image}"')
+    assert stuck.images() == [image, image]
+
+
+def test_a_new_round_waits_for_a_pull_under_way(installed, api):
+    stuck = Reported(installed, "app:1")
+    [image], namespace = images_of(stuck.pod), stuck.scene.namespace
+    record = {"uid": stuck.pod["metadata"]["uid"], "containers": {"app": {"image": image, "resumeAt": 1}}}
+    api.patch(
+        "Pod", "p", {"metadata": {"annotations": {"pullguard.io/rescue": json.dumps(record)}}}, namespace
+    )
+    stuck.scene.post(stuck.pod, "Pulling", f'Pulling image "{image}"')
+    stuck.images()
+    stuck.show("ImagePullBackOff", f'Back-off pulling image "{image}"')
+    assert stuck.images() == [image]
+    stuck.scene.post(stuck.pod, "Failed", f'Failed to pull image "{image}": not found')
+    eventually(lambda: images_of(api.get("Pod", "p", namespace)) == ["b.test/library/app:1"])
+
+
+def test_a_stall_counts_against_the_mirror_only_for_an_image_that_the_pod_awaits(installed, api, ns):
+    stuck = Reported(installed, "app:1")
+    stall = 'Pull of image "{}" has moved no bytes for 1m0s'
+    stuck.scene.post(stuck.pod, "PullStalled", stall.format(f"{stuck.first}/invented:1"))
+    [image] = stuck.images()
+    assert chosen_host(api, ns) == stuck.first
+    stuck.scene.post(stuck.pod, "PullStalled", stall.format(image))
+    eventually(lambda: chosen_host(api, ns) == "b.test")

@@ -69,6 +69,19 @@ def test_mode_and_the_probes_ca_are_merged_into_the_configuration(config, ca):
     assert find(objects, "ConfigMap")["data"]["ca.pem"] == ca.pem
 
 
+@pytest.mark.parametrize("before", ["", "mode: enforce\n"])
+def test_setting_the_mode_keeps_the_text(before):
+    lines = config_text(render({"config": before + CONFIG_TEXT, "mode": "warn"})).splitlines()
+
+    assert sorted(lines) == sorted([*CONFIG_TEXT.splitlines(), "mode: warn"])
+
+
+@pytest.mark.parametrize("more", ["mirrors: []\n", "---\nsecrets: []\n"])
+def test_text_that_would_lose_a_part_is_refused(more):
+    with pytest.raises(RenderError, match="repeats a key, or has two documents"):
+        render({"config": CONFIG_TEXT + more, "mode": "warn"})
+
+
 def test_the_configuration_may_set_the_mode_itself():
     assert config_text(render({}, "--set=config.mode=audit")) == "mode: audit\n"
 

@@ -1,4 +1,5 @@
 import copy
+import json
 
 import jsonpatch
 import msgspec
@@ -6,10 +7,10 @@ import pytest
 
 from tests.lab import pod
 from tests.policy.world import World, images_of, namespace
-from webhook.controllers.failures import is_about_current_image
+from webhook.controllers.failures import Past, is_about_current_image
 from webhook.model.causes import Cause
-from webhook.model.objects import Pod, Slot, Waiting
-from webhook.policy.rescue import Failure, Progress, digest, plan_rescue
+from webhook.model.objects import Pod, Slot
+from webhook.policy.rescue import Failure, digest, plan_rescue
 
 CONFIG = {
     "mirrors": [{"from": "docker.io", "to": ["one.test", "locked.test", "two.test", "upstream"]}],
@@ -99,13 +100,28 @@ def test_faking_a_rescue_gains_no_image_outside_the_rule():
 @pytest.mark.parametrize(
     ("message", "counts"),
     [
-        ('Back-off pulling image "one.test/a/b"', False),
-        ('failed to pull and unpack image "two.test/a/b:latest": not found', True),
+        ('Back-off pulling image "one.test/a/b:1"', False),
+        ('failed to pull and unpack image "two.test/a/b:1": not found', True),
         ("context deadline exceeded", False),
         ("toomanyrequests: slow down", True),
+        ("Error response from daemon: pull access denied for two.test/a/b, repository does not exist", True),
+        ("Error response from daemon: pull access denied for one.test/a/b, repository does not exist", False),
+        ('Get "https://one.test/v2/": read tcp 192.0.2.1:40002: connection reset by peer', False),
+        ('Get "https://two.test/v2/": EOF', True),
     ],
 )
 def test_the_old_failure_does_not_count_against_the_new_image(message, counts):
-    slot = Slot("containers", 0, "app", "two.test/a/b", "")
-    progress = Progress(slot.image, stale=digest("context deadline exceeded"))
-    assert is_about_current_image(slot, Waiting(reason="ErrImagePull", message=message), progress) is counts
+    past = Past(("one.test/a/b:1",), digest("context deadline exceeded"))
+    assert is_about_current_image(Slot("containers", 0, "app", "two.test/a/b:1", ""), message, past) is counts
+
+
+@pytest.mark.parametrize("resume_at", [10**400, 10**11], ids=["absurd", "far"])
+def test_a_forged_pause_does_not_hold(resume_at):
+    record = {"uid": "", "containers": {"app": {"image": "a/b", "resumeAt": resume_at}}}
+    assert plan(World(CONFIG), pod("p", "a/b", annotations={"pullguard.io/rescue": json.dumps(record)})).moves
+
+
+def test_a_short_name_that_cri_o_refuses_moves_to_a_full_one():
+    assert images_of(rescued(World(CONFIG), pod("p", "a/b"), cause=Cause.INVALID_REFERENCE)) == [
+        "one.test/a/b"
+    ]

@@ -208,3 +208,21 @@ def test_an_update_touches_only_images_and_our_annotation(config, old, new):
         assert operation["path"].startswith("/metadata") or operation["path"].endswith(
             ("/image", "/reference")
         )
+
+
+def test_a_rule_hidden_by_anothers_target_is_reported():
+    mirrors = [
+        {"from": "k8s.gcr.io", "to": ["registry.k8s.io"]},
+        {"from": "registry.k8s.io", "to": ["m.test"]},
+    ]
+    [finding] = World({"mirrors": mirrors}).decide(pod("p", "registry.k8s.io/pause")).findings
+    assert (finding.code, "registry.k8s.io is a target" in finding.message) == ("not-mirrored", True)
+
+
+def test_full_annotations_do_not_cost_the_pod():
+    full = {"note": "x" * (256 * 1024 - 10)}
+    admitted = World(HUB).admit(pod("p", "a", annotations=full))
+    assert (images_of(admitted), admitted["metadata"]["annotations"] == full) == (
+        ["one.test/library/a"],
+        True,
+    )

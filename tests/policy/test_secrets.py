@@ -193,3 +193,26 @@ def test_a_password_typed_into_an_image_is_not_repeated():
     decision = World().decide(pod("p", "ann:hunter2@r.test/app"))
     assert codes(decision) == ["invalid-reference"]
     assert "hunter2" not in repr((decision.findings, decision.images))
+
+
+def test_a_template_that_gains_a_malformed_secret_is_warned_about():
+    old, new = pod("p", "nginx"), pod("p", "nginx", secrets=["bad"])
+    decision = World({}, malformed("bad")).decide(new, old=old, is_template=True)
+    assert (codes(decision), decision.allowed) == (["secret-malformed"], True)
+
+
+def test_a_fix_names_a_free_secret_and_the_entry_to_change():
+    world = World(
+        {"registries": [{"match": "r.test/shop", "auth": "secret"}]}, secret("pull-r-test", "r.test/x")
+    )
+    [finding] = world.decide(pod("p", PRIVATE)).findings
+    assert "docker-registry pull-r-test-2 " in finding.fix
+    assert "set `auth: anonymous` for r.test/shop" in finding.fix
+
+
+@pytest.mark.parametrize(("origin", "allowed"), [(Origin.FILES, True), (Origin.API_SERVER, False)])
+def test_a_bare_pod_may_wait_for_its_secret_only_offline(origin, allowed):
+    decision = World(origin=origin).decide(
+        pod("p", PRIVATE, secrets=["gone"]), is_template=True, is_bare_pod=True
+    )
+    assert decision.allowed is allowed

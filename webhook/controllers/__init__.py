@@ -1,1 +1,1 @@
-"""Everything that writes to the cluster. Only the leader does."""
+"""The server's background work. Only the leader writes to the cluster."""

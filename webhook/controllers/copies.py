@@ -8,9 +8,11 @@ from typing import Any
 
 from webhook import metrics
 from webhook.background import RateLimit, Supervisor, WorkQueue
-from webhook.cluster.api import Api, ConflictError, NotFoundError, path_of
+from webhook.cluster.api import Api, ApiError, ConflictError, NotFoundError, path_of
 from webhook.cluster.cache import ClusterCache, Revision
+from webhook.cluster.events import post_event
 from webhook.model.names import COPY_LABEL, PLACE_ANNOTATION, SOURCE_ANNOTATION
+from webhook.model.objects import Metadata
 from webhook.policy.rules import Rules
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 GRACE_SECONDS = 600
 WRITES_PER_SECOND = 75
 WORKERS = 3
+RETRY_SECONDS = 30
 
 
 class SecretCopies:
@@ -42,6 +45,7 @@ class SecretCopies:
         self._writes = RateLimit(WRITES_PER_SECOND, burst=20)
         # By namespace and name, when this leader first saw a copy with no grant.
         self._orphans: dict[str, dict[str, float]] = {}
+        self._refused: set[tuple[str, str]] = set()
         self._sweep = threading.Event()
         cache.listeners.append(self._changed)
 
@@ -65,6 +69,7 @@ class SecretCopies:
         while not stopping.wait(0.1):
             if self._sweep.wait(1) and self._cache.synced:
                 self._sweep.clear()
+                self._report_bad_sources()
                 for namespace in list(self._cache.namespaces) if self._is_leader() else ():
                     self._queue.add(namespace)
 
@@ -78,7 +83,7 @@ class SecretCopies:
         try:
             for copy_name, grant in grants.items():
                 if copy_name not in facts.other_secrets:
-                    self._copy(grant.name, name, copy_name)
+                    self._copy_or_report(grant.name, name, copy_name)
             now = time.monotonic()
             ungranted = [key for key, secret in facts.secrets.items() if secret.is_copy and key not in grants]
             if ungranted:
@@ -87,7 +92,34 @@ class SecretCopies:
                 self._retire(name, copy_name, now - orphans.get(copy_name, now))
         except (ConflictError, NotFoundError):
             # The cache is behind, and its next change brings us back here; this is in case none comes.
-            self._queue.add(name, 30)
+            self._queue.add(name, RETRY_SECONDS)
+
+    def _copy_or_report(self, source_name: str, namespace: str, name: str) -> None:
+        """Pods are given the copy's name all the same, so a refusal, as by a quota, must be heard."""
+        try:
+            self._copy(source_name, namespace, name)
+            self._refused.discard((namespace, name))
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            metrics.SECRET_WRITES.labels("refused").inc()
+            self._queue.add(namespace, RETRY_SECONDS)
+            if (namespace, name) not in self._refused:
+                self._refused.add((namespace, name))
+                message = f"Could not copy the granted Secret {source_name} here: {error}"
+                log.warning("namespace %s: %s", namespace, message)
+                about = Metadata(name=name, namespace=namespace)
+                post_event(self._api, "Secret", about, "CopyRefused", message, warning=True)
+
+    def _report_bad_sources(self) -> None:
+        sources = self._cache.facts(self._cache.home).secrets
+        for name in {grant.name for grant in self._rules().config.secrets}:
+            if (
+                problem := sources[name].keyring.problem
+                if name in sources
+                else "there is no such pull Secret"
+            ):
+                log.warning("the granted Secret %s/%s is not copied: %s", self._cache.home, name, problem)
 
     def _copy(self, source_name: str, namespace: str, name: str) -> None:
         found = self._cache.secret(self._cache.home, source_name)

@@ -9,8 +9,8 @@ from webhook.diagnosis.classify import PULL_FAILURE_REASONS, classify, named_ima
 from webhook.model.causes import Cause
 from webhook.model.keyring import Credential, credentials_for
 from webhook.model.objects import LivePod, Slot, Waiting
-from webhook.model.reference import Reference, try_reference
-from webhook.policy.rescue import Failure, Progress, digest, progress_of
+from webhook.model.reference import Reference, same_image, try_reference
+from webhook.policy.rescue import Failure, digest, progress_of
 from webhook.policy.rules import Rules
 from webhook.policy.secrets import PodSecrets
 from webhook.registry.knowledge import Knowledge
@@ -22,18 +22,35 @@ _BACKING_OFF = "ImagePullBackOff"
 
 
 @dataclass(frozen=True, slots=True)
+class Past:
+    """What a container failed on before it got the image that it has now."""
+
+    images: tuple[str, ...] = ()
+    # The `digest` of the failure that was showing then.
+    stale: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class StuckPod:
     pod: LivePod
-    # By container name.
+    # By container name. Empty while the status shows only failures of earlier images.
     failures: Mapping[str, Failure]
+    pasts: Mapping[str, Past]
 
 
-def is_about_current_image(slot: Slot, waiting: Waiting, progress: Progress | None) -> bool:
+def is_about_current_image(slot: Slot, message: str, past: Past) -> bool:
     """After an image is changed, the kubelet goes on showing the old failure until the new pull ends."""
-    if named := named_image(waiting.message):
-        image, current = try_reference(named), try_reference(slot.image)
-        return image.same_image(current) if image and current else named == slot.image
-    return progress is None or progress.stale != digest(waiting.message)
+    current = try_reference(slot.image)
+    if named := named_image(message):
+        image = try_reference(named)
+        # Docker leaves out the tag when it is refused.
+        lacks_tag = image and current and image == Reference(current.registry, current.repository)
+        return same_image(named, slot.image) or bool(lacks_tag and past.stale != digest(message))
+    if past.stale == digest(message):
+        return False
+    # Docker may name only a URL, and a retry that was under way words the old failure anew.
+    earlier_hosts = {image.registry for image in map(try_reference, past.images) if image}
+    return bool(current and current.registry in message) or not any(host in message for host in earlier_hosts)
 
 
 class PullFailures:
@@ -46,21 +63,21 @@ class PullFailures:
 
     def pod_changed(self, pod: LivePod) -> None:
         key = (pod.metadata.namespace, pod.metadata.name)
-        failing = {
-            name: state for name, state in pod.waiting().items() if state.reason in PULL_FAILURE_REASONS
-        }
-        progress = progress_of(pod) if failing else {}
-        failures = {
-            slot.name: self._failure(pod, slot, failing[slot.name])
-            for slot in (pod.slots() if failing else ())
-            if slot.name in failing
-            and is_about_current_image(slot, failing[slot.name], progress.get(slot.name))
-        }
-        if not failures:
+        failing = _failing(pod)
+        if not failing:
             self.stuck.pop(key, None)
             return
-        self.stuck[key] = StuckPod(pod, failures)
-        for listener in self.listeners:
+        before = self.stuck.get(key)
+        before = before if before and before.pod.metadata.uid == pod.metadata.uid else None
+        slots = [slot for slot in pod.slots() if slot.name in failing]
+        pasts = {slot.name: _past(pod, slot, before) for slot in slots}
+        failures = {
+            slot.name: self._failure(pod, slot, failing[slot.name], before)
+            for slot in slots
+            if is_about_current_image(slot, failing[slot.name].message, pasts[slot.name])
+        }
+        self.stuck[key] = StuckPod(pod, failures, pasts)
+        for listener in self.listeners if failures else ():
             listener(key)
 
     def pod_deleted(self, namespace: str, name: str) -> None:
@@ -73,16 +90,17 @@ class PullFailures:
     def stalled(self, namespace: str, image: Reference) -> None:
         self._learn(namespace, image, (), Cause.SLOW)
 
-    def _failure(self, pod: LivePod, slot: Slot, waiting: Waiting) -> Failure:
+    def report(self, pod: LivePod, slot: Slot, cause: Cause) -> None:
+        if image := try_reference(slot.image):
+            self._learn(pod.metadata.namespace, image, self.credentials(pod, image), cause)
+
+    def _failure(self, pod: LivePod, slot: Slot, waiting: Waiting, before: StuckPod | None) -> Failure:
         cause = classify(waiting.message, waiting.reason)
-        before = self.stuck.get((pod.metadata.namespace, pod.metadata.name))
-        same_pull = before and before.pod.metadata.uid == pod.metadata.uid and slot in before.pod.slots()
-        earlier = before.failures.get(slot.name) if before and same_pull else None
+        earlier = before.failures.get(slot.name) if before and slot in before.pod.slots() else None
         if earlier and (waiting.reason == _BACKING_OFF or earlier.message == waiting.message):
             # No new attempt was made. An older kubelet's back-off message also leaves out the cause.
             return Failure(earlier.cause if cause is Cause.UNKNOWN else cause, waiting.message)
-        if image := try_reference(slot.image):
-            self._learn(pod.metadata.namespace, image, self.credentials(pod, image), cause)
+        self.report(pod, slot, cause)
         return Failure(cause, waiting.message)
 
     def _learn(
@@ -93,3 +111,25 @@ class PullFailures:
         metrics.PULL_FAILURES.labels(host, cause).inc()
         self._knowledge.node_failed(namespace, image, credentials, cause)
         self._prober.suspect(image, rules)
+
+
+def _failing(pod: LivePod) -> dict[str, Waiting]:
+    return {
+        name: state
+        for name, state in pod.waiting().items()
+        if state.reason in PULL_FAILURE_REASONS
+        # No registry takes part in an inspection, so only a refused name is worth a move.
+        and (state.reason != "ImageInspectError" or classify(state.message) is Cause.INVALID_REFERENCE)
+    }
+
+
+def _past(pod: LivePod, slot: Slot, before: StuckPod | None) -> Past:
+    """A rescue leaves its past on the pod. A user's change of image is known only if we saw it."""
+    if progress := progress_of(pod).get(slot.name):
+        return Past(tuple(progress.tried), progress.stale)
+    if before is None or slot.name not in before.pasts:
+        return Past()
+    image = next(each.image for each in before.pod.slots() if each.name == slot.name)
+    if image == slot.image:
+        return before.pasts[slot.name]
+    return Past((image,), digest(before.pod.waiting()[slot.name].message))

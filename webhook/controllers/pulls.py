@@ -27,7 +27,9 @@ SCAN_SECONDS = 1.0
 WORKERS = 2
 # Leaves room for a node whose clock is behind.
 FRESH_SECONDS = 120
-MAX_REMEMBERED_EVENTS = 10_000
+MAX_REMEMBERED = 10_000
+# The Event that ends a pull can be lost.
+LONGEST_PULL_SECONDS = 1800
 
 
 class PullReporter:
@@ -55,6 +57,8 @@ class PullReporter:
         self.synced = self._watch.synced
         self._started = time.time()
         self._handled: OrderedDict[int, None] = OrderedDict()
+        # The images that scheduled pods have lately waited for. An Event about any other is ignored.
+        self._awaited: OrderedDict[int, None] = OrderedDict()
         self._slow: dict[Subject, Pull] = {}
         self._queue: WorkQueue[Subject] = WorkQueue()
         self._writes = RateLimit(per_second=5, burst=20)
@@ -67,6 +71,12 @@ class PullReporter:
 
     def pod_changed(self, pod: LivePod) -> None:
         self._board.pod_changed(pod)
+        for slot in pod.slots() if pod.spec.node_name else ():
+            _remember(self._awaited, hash((pod.metadata.namespace, pod.metadata.uid, slot.image)))
+
+    def is_pulling(self, pod: LivePod) -> bool:
+        start = self._board.running_pull(pod)
+        return start is not None and start.at.time > time.time() - LONGEST_PULL_SECONDS
 
     def pod_deleted(self, namespace: str, name: str) -> None:
         self._board.pod_deleted(namespace, name)
@@ -75,7 +85,9 @@ class PullReporter:
         self._board.event_changed(event)
         if event.reason not in ("Pulled", wording.STALLED_REASON) or not self._is_news(event):
             return
-        if not (image := try_reference(wording.image_in(event.message) or "")):
+        named = wording.image_in(event.message) or ""
+        is_awaited = hash((event.metadata.namespace, event.involved_object.uid, named)) in self._awaited
+        if not (is_awaited and (image := try_reference(named))):
             return
         if event.reason == wording.STALLED_REASON:
             self._stalled(event.metadata.namespace, image)
@@ -92,9 +104,7 @@ class PullReporter:
         occurrence = hash((event.metadata.uid, event.count, event.time))
         if occurrence in self._handled:
             return False
-        self._handled[occurrence] = None
-        if len(self._handled) > MAX_REMEMBERED_EVENTS:
-            self._handled.popitem(last=False)
+        _remember(self._handled, occurrence)
         return True
 
     def _measure(self, image: Reference, finished: wording.Finished) -> None:
@@ -140,6 +150,13 @@ class PullReporter:
             if not 400 <= error.status < 429:
                 raise
             log.warning("could not post SlowPull on %s/%s: %s", subject.namespace, subject.pod, error)
+
+
+def _remember(recent: OrderedDict[int, None], key: int) -> None:
+    recent[key] = None
+    recent.move_to_end(key)
+    if len(recent) > MAX_REMEMBERED:
+        recent.popitem(last=False)
 
 
 def _subject(pull: Pull) -> Subject:

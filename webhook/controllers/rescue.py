@@ -14,10 +14,10 @@ from webhook.controllers.failures import PodKey, PullFailures, StuckPod
 from webhook.diagnosis.classify import classify, named_image, named_runtime
 from webhook.diagnosis.fixes import fix_for
 from webhook.model.causes import Cause
-from webhook.model.objects import Event, LivePod, Slot
+from webhook.model.objects import Event, LivePod
 from webhook.model.text import shell_word
 from webhook.policy.facts import RegistryFacts
-from webhook.policy.rescue import Exhaustion, Failure, Plan, plan_rescue
+from webhook.policy.rescue import Exhaustion, Failure, Plan, plan_rescue, progress_of
 from webhook.policy.rules import Rules
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,10 @@ class Rescuer:
         registries: RegistryFacts,
         rules: Callable[[], Rules],
         is_leader: Callable[[], bool],
+        is_pulling: Callable[[LivePod], bool],
     ) -> None:
         self._api, self._cache, self._failures, self._registries = api, cache, failures, registries
-        self._rules, self._is_leader = rules, is_leader
+        self._rules, self._is_leader, self._is_pulling = rules, is_leader, is_pulling
         self._queue: WorkQueue[PodKey] = WorkQueue()
         self._rate = RateLimit(RESCUES_PER_SECOND, burst=RESCUES_PER_SECOND)
         failures.listeners.append(self._queue.add)
@@ -53,10 +54,14 @@ class Rescuer:
 
     def _reconcile(self, key: PodKey) -> None:
         stuck = self._failures.stuck.get(key)
-        if stuck is None or not self._is_leader():
+        if stuck is None or not stuck.failures or not self._is_leader():
             return
         if not self._cache.facts(key[0]).seen:
             self._queue.add(key, 0.5)
+            return
+        # Between rounds the kubelet retries, and shows the old failure even while a retry is succeeding.
+        if any(each.resume_at for each in progress_of(stuck.pod).values()) and self._is_pulling(stuck.pod):
+            self._queue.add(key, 5)
             return
         plan = self._plan(stuck.pod, stuck.failures)
         if plan.patch:
@@ -77,16 +82,20 @@ class Rescuer:
 
     def _with_causes(self, stuck: StuckPod) -> Mapping[str, Failure]:
         """A bare back-off could hide a full disk. The kubelet's last `Failed` Event would say so."""
-        failures = dict(stuck.failures)
-        unknown = {slot.image: slot.name for slot in stuck.pod.slots() if slot.name in failures}
-        unknown = {image: name for image, name in unknown.items() if failures[name].cause is Cause.UNKNOWN}
-        if unknown:
-            about = stuck.pod.metadata
-            query = {"fieldSelector": f"involvedObject.uid={about.uid},reason=Failed"}
-            events = self._api.items(path_of("events", about.namespace), Event, query, timeout=5)
-            for event in sorted(events, key=lambda event: event.time):
-                if name := unknown.get(named_image(event.message) or ""):
-                    failures[name] = Failure(classify(event.message), failures[name].message)
+        failures, about = dict(stuck.failures), stuck.pod.metadata
+        slots = [slot for slot in stuck.pod.slots() if slot.name in failures]
+        unknown = [slot for slot in slots if failures[slot.name].cause is Cause.UNKNOWN]
+        if not unknown:
+            return failures
+        query = {"fieldSelector": f"involvedObject.uid={about.uid},reason=Failed"}
+        events = self._api.items(path_of("events", about.namespace), Event, query, timeout=5)
+        last_words = {
+            named_image(each.message): each.message for each in sorted(events, key=lambda each: each.time)
+        }
+        for slot in unknown:
+            if (cause := classify(last_words.get(slot.image, ""))) is not Cause.UNKNOWN:
+                failures[slot.name] = Failure(cause, failures[slot.name].message)
+                self._failures.report(stuck.pod, slot, cause)
         return failures
 
     def _apply(self, pod: LivePod, plan: Plan) -> None:
@@ -97,18 +106,14 @@ class Rescuer:
             metrics.RESCUES.labels("moved").inc()
             message = f'Could not pull "{move.slot.image}" ({move.failure.cause}); trying "{move.to}"'
             log.info("pod %s/%s: %s", about.namespace, about.name, message)
-            post_event(self._api, "Pod", about, "PullRescued", message, field_path=_field_path(move.slot))
+            post_event(self._api, "Pod", about, "PullRescued", message, field_path=move.slot.field_path)
         for exhaustion in plan.exhaustions:
             metrics.RESCUES.labels("exhausted").inc()
             if exhaustion.is_first:
-                message, place = _explain(pod, exhaustion), _field_path(exhaustion.slot)
+                message, place = _explain(pod, exhaustion), exhaustion.slot.field_path
                 post_event(
                     self._api, "Pod", about, "RescueExhausted", message, warning=True, field_path=place
                 )
-
-
-def _field_path(slot: Slot) -> str:
-    return f"spec.{slot.kind}{{{slot.name}}}"
 
 
 def _explain(pod: LivePod, exhaustion: Exhaustion) -> str:
@@ -125,8 +130,11 @@ def _explain(pod: LivePod, exhaustion: Exhaustion) -> str:
             f"then recreate the pod: {recreate}"
         )
     else:
-        image, cause = next(iter(exhaustion.tried.items()))
-        fix = fix_for(
-            cause, image, namespace=about.namespace, runtime=named_runtime(exhaustion.failure.message)
+        runtime = named_runtime(exhaustion.failure.message)
+        first_with_cause = {cause: image for image, cause in reversed(exhaustion.tried.items())}
+        fix = "\nOr: ".join(
+            fix_for(cause, image, namespace=about.namespace, runtime=runtime)
+            for image, cause in exhaustion.tried.items()
+            if first_with_cause[cause] == image
         )
     return f"No candidate is left for now. {'; '.join(causes)}. Fix: {fix}"

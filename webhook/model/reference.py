@@ -57,6 +57,8 @@ class Reference(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
 def parse_reference(text: str) -> Reference:
     if len(text) > MAX_REFERENCE_LENGTH:
         raise InvalidReferenceError(f"it is longer than {MAX_REFERENCE_LENGTH} characters")
+    if "://" in text:
+        raise InvalidReferenceError("a reference has no scheme such as https://")
     name, tag, digest = split_version(text)
     host, slash, path = name.partition("/")
     if not (slash and looks_like_host(host)):
@@ -145,8 +147,6 @@ def _is_host(host: str) -> bool:
 def _name_problem(text: str, host: str, path: str) -> str:
     if not text:
         return "it is empty"
-    if "://" in text:
-        return "a reference has no scheme such as https://"
     if any(char.isspace() for char in text):
         return "it contains white space"
     if not _is_host(host):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from webhook.model.decision import Finding
 from webhook.model.names import MIRROR_POD_ANNOTATION, RESCUE_ANNOTATION
-from webhook.model.objects import Slot
+from webhook.model.objects import Pod, Slot
 from webhook.model.reference import try_reference
 from webhook.policy.candidates import Candidate, Options, candidate, choose, options_for
 from webhook.policy.decision import Choice, Decision, Request
@@ -32,13 +32,8 @@ class _Admission:
     def __init__(
         self, request: Request, rules: Rules, facts: NamespaceFacts, registries: RegistryFacts, mode: str
     ) -> None:
-        self.request, self.rules, self.facts, self.registries, self.mode = (
-            request,
-            rules,
-            facts,
-            registries,
-            mode,
-        )
+        self.request, self.rules, self.mode = request, rules, mode
+        self.facts, self.registries = facts, registries
         self.pod_exists = request.pod_exists
         may_wait = request.is_template and (facts.origin is Origin.FILES or not request.is_bare_pod)
         self.secrets = PodSecrets(
@@ -74,7 +69,7 @@ class _Admission:
 
     def _is_changed(self, slot: Slot) -> bool:
         old = self.old_slots.get(slot.name)
-        return old is None or old.image != slot.image
+        return old is None or (old.image, old.pull_policy) != (slot.image, slot.pull_policy)
 
     def _is_new(self, choice: Choice) -> bool:
         old = self.old_slots.get(choice.options.slot.name)
@@ -114,10 +109,17 @@ class _Admission:
             image = slot.image
         else:
             image = self.old_slots[slot.name].image if fixed and self.pod_exists else str(chosen.image)
-        sets_policy = self.may_change and usable is options.candidates and not self.pod_exists
         return Choice(
-            options, image, chosen, options.route.rule.pull_policy if sets_policy and options.route else None
+            options, image, chosen, self._pull_policy(options) if usable is options.candidates else None
         )
+
+    def _pull_policy(self, options: Options) -> str | None:
+        policy = options.route.rule.pull_policy if options.route and self.may_change else None
+        if policy is None or not self.pod_exists:
+            return policy
+        # It cannot change in an update, so re-applying the manifest would fail unless ours is put back.
+        old = self.old_slots.get(options.slot.name)
+        return policy if old and old.pull_policy == policy else None
 
     def _judge(self, decision: Decision) -> None:
         """Sets the findings, and whether they should be checked against the API server first."""
@@ -133,11 +135,22 @@ class _Admission:
             for finding in judge_route(choice, kept=self.keeps_images)
         ]
         problems = list(self._problems(judged))
+        if self._changes_how_a_template_pulls():
+            # An update that changes no image is never denied, but its pods may be.
+            others = (item for item in self._problems(decision.choices) if item not in problems)
+            problems += [replace(item, denies=False) for item in others]
         if self.facts.origin is Origin.CACHE and judged:
             decision.needs_confirmation = not self.facts.seen or any(
                 item.code in _ABOUT_SECRETS or (item.denies and self.mode == "enforce") for item in problems
             )
         decision.findings = about_routes if self.request.step == "mutate" else problems + about_routes
+
+    def _changes_how_a_template_pulls(self) -> bool:
+        old, new = self.request.old, self.request.pod
+        if old is None or self.pod_exists:
+            return False
+        same_secrets = (old.secret_names, old.account_name) == (new.secret_names, new.account_name)
+        return not same_secrets or _pull_policies(old) != _pull_policies(new)
 
     def _problems(self, judged: list[Choice]) -> Iterator[Finding]:
         pulled, only_ephemeral = [], True
@@ -162,3 +175,7 @@ class _Admission:
         return (
             replace(finding, denies=False) if warn_only or self.rules.is_system(facts.namespace) else finding
         )
+
+
+def _pull_policies(pod: Pod) -> list[str]:
+    return [slot.pull_policy for slot in pod.slots()]

@@ -1,5 +1,6 @@
 """The wording of every finding: what is wrong, and a fix that can be pasted."""
 
+import itertools
 import json
 import re
 
@@ -43,8 +44,8 @@ def invalid_reference(slot: Slot, problem: str) -> Finding:
     return Finding("invalid-reference", slot.name, image, message, fix, denies=True)
 
 
-def no_credentials(slot: Slot, image: Reference, secrets: PodSecrets, *, pod_exists: bool) -> Finding:
-    namespace = secrets.facts.namespace.name
+def no_credentials(slot: Slot, candidate: Candidate, secrets: PodSecrets, *, pod_exists: bool) -> Finding:
+    image, namespace = candidate.image, secrets.facts.namespace.name
     message = (
         f"{image} needs credentials, and none of the pod's pull Secrets in namespace {namespace} covers it"
     )
@@ -54,7 +55,7 @@ def no_credentials(slot: Slot, image: Reference, secrets: PodSecrets, *, pod_exi
     if name:
         fix = f"List the Secret in the pod: imagePullSecrets: [{{name: {name}}}]"
     else:
-        name = _secret_name(image.registry)
+        name = _free_secret_name(image.registry, secrets)
         fix = (
             f"Create a Secret, which pullguard will inject: {_create_secret(name, namespace, image.registry)}"
         )
@@ -67,10 +68,12 @@ def no_credentials(slot: Slot, image: Reference, secrets: PodSecrets, *, pod_exi
         fix += f"\nThe ServiceAccount must list it too: {command}"
     if pod_exists:
         fix += "\nThen recreate the pod, since an existing one cannot gain a Secret."
-    entry = f'{{match: "{image.registry}", auth: anonymous}}'
-    fix += (
-        f"\nIf the registry is public, add this to `registries` in pullguard's configuration instead: {entry}"
-    )
+    if declared := candidate.access.declared_by:
+        change = f"set `auth: anonymous` for {declared} in `registries` in pullguard's configuration"
+    else:
+        entry = f'{{match: "{image.registry}", auth: anonymous}}'
+        change = f"add this to `registries` in pullguard's configuration: {entry}"
+    fix += f"\nOr, if the image is public, {change}"
     return Finding("no-credentials", slot.name, str(image), message, fix, denies=True)
 
 
@@ -82,11 +85,14 @@ def credentials_unseen(slot: Slot, image: Reference, what: str) -> Finding:
 
 def http_only(slot: Slot, candidate: Candidate) -> Finding:
     image = candidate.image
-    how = "is declared to answer" if candidate.access.http == "deny" else "answers"
+    if candidate.access.http == "deny":
+        how, change = "is declared to answer", "change its `http: deny` to `http: allow`"
+    else:
+        how, change = "answers", f'add {{match: "{image.registry}", http: allow}}'
     message = f"{image} is on a registry that {how} only plain HTTP, and nodes pull over HTTPS"
     fix = (
-        f"Serve {image.registry} over HTTPS. Or set this in `registries` in pullguard's configuration: "
-        f'{{match: "{image.registry}", http: allow}}\n'
+        f"Serve {image.registry} over HTTPS.\n"
+        f"Or, in `registries` in pullguard's configuration, {change}, "
         "and set the nodes up for it with the output of: pullguard export containerd"
     )
     return Finding("http-only", slot.name, str(image), message, fix, denies=True)
@@ -126,7 +132,8 @@ def mirror_skipped(slot: Slot, skipped: Candidate) -> Finding | None:
     if "http-only" in skipped.denials:
         why, fix = "http-only", f"Serve {host} over HTTPS, or declare `http: allow` for it."
     elif skipped.denials:
-        why, fix = "no-credentials", f"Grant a Secret for {host}, or declare `auth: anonymous` for it."
+        why = "no-credentials"
+        fix = f"Grant a valid Secret for {host} that the pod's account may use, or declare `auth: anonymous`."
     elif skipped.evidence and skipped.evidence.cause:
         code = _evidence_code(skipped.evidence)
         why, fix = f"{code}: {skipped.evidence.detail}", _EVIDENCE_FIXES[code].format(host=host)
@@ -139,7 +146,10 @@ def mirror_skipped(slot: Slot, skipped: Candidate) -> Finding | None:
 
 def not_mirrored(slot: Slot, route: Route, preferred: Reference | None, *, kept: bool) -> Finding:
     if route.obstacle:
-        why, fix = route.obstacle, "To mirror it, add a rule for this repository."
+        why, fix = (
+            route.obstacle,
+            "To mirror it, give it a more specific rule that does not overlap a target.",
+        )
     elif kept:
         why, fix = "keepImages selects this pod", f"Have the pod's operator use {preferred}."
     else:
@@ -159,8 +169,11 @@ def _evidence_code(evidence: Evidence) -> Code:
     return _EVIDENCE_CODES.get(evidence.cause, "registry-unreachable")
 
 
-def _secret_name(host: str) -> str:
-    return "pull-" + re.sub(r"[^a-z0-9]+", "-", host.lower())[:200].strip("-")
+def _free_secret_name(host: str, secrets: PodSecrets) -> str:
+    stem = "pull-" + re.sub(r"[^a-z0-9]+", "-", host.lower())[:200].strip("-")
+    names = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
+    taken = (secrets.facts.secrets, secrets.facts.other_secrets, secrets.grants)
+    return next(name for name in names if not any(name in each for each in taken))
 
 
 def _create_secret(name: str, namespace: str, server: str) -> str:

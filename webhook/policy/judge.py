@@ -36,7 +36,7 @@ def judge_image(choice: Choice, secrets: PodSecrets, *, pod_exists: bool) -> Ite
     if chosen is None:
         return
     if "no-credentials" in chosen.denials:
-        yield findings.no_credentials(slot, chosen.image, secrets, pod_exists=pod_exists)
+        yield findings.no_credentials(slot, chosen, secrets, pod_exists=pod_exists)
     elif chosen.lacks_credentials(secrets) and (unseen := secrets.unseen(chosen.image)):
         yield findings.credentials_unseen(slot, chosen.image, unseen)
     if "http-only" in chosen.denials:

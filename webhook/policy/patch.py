@@ -11,6 +11,9 @@ from webhook.policy.decision import Decision
 
 Operation = dict[str, Any]
 
+# The API server's limit for all of an object's annotations.
+MAX_ANNOTATION_BYTES = 256 * 2**10
+
 
 def patch_for(pod: Pod, decision: Decision) -> list[Operation]:
     operations: list[Operation] = []
@@ -32,7 +35,9 @@ def patch_for(pod: Pod, decision: Decision) -> list[Operation]:
         else:
             operations.append(_add("/spec/imagePullSecrets", [{"name": name} for name in decision.secrets]))
     if originals != before:
-        operations += set_annotations(pod, {ORIGINALS_ANNOTATION: msgspec.json.encode(originals).decode()})
+        value = msgspec.json.encode(originals).decode()
+        if _has_room_for(pod, value):
+            operations += set_annotations(pod, {ORIGINALS_ANNOTATION: value})
     return operations
 
 
@@ -49,6 +54,12 @@ def set_annotations(pod: Pod, values: Mapping[str, str]) -> Iterator[Operation]:
     else:
         for key, value in values.items():
             yield _add(f"/metadata/annotations/{key.replace('/', '~1')}", value)
+
+
+def _has_room_for(pod: Pod, originals: str) -> bool:
+    """A pod without its originals cannot be rescued, but one over the limit cannot be created."""
+    annotations = {**(pod.metadata.annotations or {}), ORIGINALS_ANNOTATION: originals}
+    return len("".join([*annotations, *annotations.values()]).encode()) <= MAX_ANNOTATION_BYTES
 
 
 def _add(path: str, value: Any) -> Operation:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 
@@ -16,7 +17,10 @@ from webhook.policy.secrets import PodSecrets
 
 FIRST_PAUSE = 30
 LONGEST_PAUSE = 600
-NO_MIRROR_CURES = (Cause.DISK_FULL, Cause.NEVER_PULL, Cause.INVALID_REFERENCE, Cause.NODE_THROTTLED)
+# Not `invalid-reference`: a name that nobody can parse has no candidates, and CRI-O refuses short ones.
+NO_MIRROR_CURES = (Cause.DISK_FULL, Cause.NEVER_PULL, Cause.NODE_THROTTLED)
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -31,12 +35,12 @@ class Progress(msgspec.Struct, rename="camel", omit_defaults=True):
 
     # The image that this record is about. If the user has set another since, the record is void.
     image: str
-    round: int = 1
+    round: _Count = 1
     tried: dict[str, Cause] = {}
     # A digest of the failure that the status showed when the image was changed.
     stale: str = ""
     # When the next round may start, in seconds since the epoch. Set once a round is exhausted.
-    resume_at: int = 0
+    resume_at: _Count = 0
 
 
 class _Record(msgspec.Struct):
@@ -54,7 +58,7 @@ class Move(msgspec.Struct, frozen=True):
 class Exhaustion(msgspec.Struct, frozen=True):
     slot: Slot
     failure: Failure
-    tried: Mapping[str, Cause]
+    tried: dict[str, Cause]
     # Candidates that the pod may not use.
     denied: list[Candidate]
     is_first: bool
@@ -139,7 +143,7 @@ def _advance(plan: Plan, options: Options, failure: Failure, progress: Progress,
         each for each in options.candidates if not each.denials and each is not options.find(options.current)
     ]
     if progress.resume_at:
-        if not allowed or now < progress.resume_at:
+        if not allowed or 0 < progress.resume_at - now <= LONGEST_PAUSE:
             _revisit(plan, progress.resume_at - now if allowed else LONGEST_PAUSE)
             return
         progress.round, progress.tried, progress.resume_at = progress.round + 1, {}, 0

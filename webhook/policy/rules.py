@@ -85,7 +85,7 @@ class Rules:
         self._mirrors = PatternIndex((rule.source, (rule, _Scope(rule))) for rule in scoped_first)
         targets = [target for rule in config.mirrors for target in rule.to if not target.is_upstream]
         self._targets = PatternIndex(
-            (prefix, True) for prefix in {target.literal_prefix for target in targets}
+            (prefix, prefix) for prefix in {target.literal_prefix for target in targets}
         )
         self.mirror_hosts = frozenset(target.host.lower() for target in targets)
         self._registries = PatternIndex((entry.match, entry) for entry in config.registries)
@@ -163,11 +163,16 @@ class Rules:
 
     def route(self, image: Reference, namespace: Namespace) -> Route | None:
         """None when no rule applies, or the image is on a mirror already."""
-        if self._targets.matching(image):
-            return None
+        prefixes = self._targets.matching(image)
         for rule, scope in self._mirrors.matching(image):
-            if scope.includes(namespace) and not (rule.source.host == "*" and self._is_local(image)):
+            if not scope.includes(namespace) or (rule.source.host == "*" and self._is_local(image)):
+                continue
+            if not prefixes:
                 return self._apply(rule, image)
+            # Another rule's target hides all of this one, which is unlikely to be meant.
+            if rule.source.specificity >= prefixes[-1].specificity:
+                return Route(rule, image, (), f"{prefixes[-1]} is a target, and images there stay")
+            break
         return None
 
     def _is_local(self, image: Reference) -> bool:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from webhook.model.objects import Event, LivePod
-from webhook.progress.history import History, Note, field_path_of, is_about_a_pull, waiting_slots
+from webhook.progress.history import History, Note, is_about_a_pull, waiting_slots
 from webhook.progress.wording import Progress
 
 # Events and pods come by separate watches, so a history may arrive first. Most belong to pods that run.
@@ -80,6 +80,13 @@ class Board:
             busy_nodes.add(pod.spec.node_name)
         return pulls
 
+    def running_pull(self, pod: LivePod) -> Note | None:
+        """The start of the pull that this pod is in, unless it has stalled."""
+        with self._lock:
+            history = self._histories.get(_identity(pod), History())
+            report = history.current_report
+            return None if report and report.stalled else history.under_way
+
     def _forget(self, place: tuple[str, str]) -> None:
         if pod := self._pods.pop(place, None):
             history = self._histories.pop(_identity(pod))
@@ -100,5 +107,5 @@ def _waiting_container(pod: LivePod, note: Note) -> str | None:
     """Events get lost, so a pull also ends when its container stops waiting."""
     slots = waiting_slots(pod)
     if note.field_path:
-        return next((slot.name for slot in slots if field_path_of(slot) == note.field_path), None)
+        return next((slot.name for slot in slots if slot.field_path == note.field_path), None)
     return next((slot.name for slot in slots if slot.image == note.image), None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from webhook.model.objects import Event, LivePod, Slot
-from webhook.model.reference import try_reference
+from webhook.model.reference import same_image
 from webhook.progress.wording import PROGRESS_REASON, STALLED_REASON, Progress, image_in, parse_progress
 
 # Selectors have no OR. Leaving out the common reasons gives one watch, and so one order, in place of five.
@@ -77,15 +77,6 @@ class History:
             if pull and report and report.at > pull.at and same_image(pull.image, report.image)
             else None
         )
-
-
-def same_image(one: str, other: str) -> bool:
-    first, second = try_reference(one), try_reference(other)
-    return first.same_image(second) if first and second else one == other
-
-
-def field_path_of(slot: Slot) -> str:
-    return "" if slot.kind == "volumes" else f"spec.{slot.kind}{{{slot.name}}}"
 
 
 def waiting_slots(pod: LivePod) -> list[Slot]:

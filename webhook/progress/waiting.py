@@ -15,7 +15,7 @@ from webhook.model.errors import InputError
 from webhook.model.objects import Event, LivePod, without_nulls
 from webhook.model.patterns import Pattern
 from webhook.model.reference import Reference, try_reference
-from webhook.progress.history import EVENT_SELECTOR, History, field_path_of, waiting_slots
+from webhook.progress.history import EVENT_SELECTOR, History, waiting_slots
 from webhook.progress.notices import TIMEOUT, Subject
 
 # Replicas on one node tell much the same story, and each history costs a request.
@@ -65,7 +65,7 @@ class WaitingPods:
         for slot in waiting_slots(pod):
             if (image := _canonical(slot.image)) and not self._exemptions.cover(about.namespace, image):
                 subjects.setdefault(
-                    image, Subject(about.namespace, about.name, about.uid, field_path_of(slot), slot.image)
+                    image, Subject(about.namespace, about.name, about.uid, slot.field_path, slot.image)
                 )
         if not subjects:
             self.pod_deleted(about.namespace, about.name)

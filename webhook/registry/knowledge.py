@@ -28,8 +28,8 @@ PROBE_FAILURE_LIFE = 60
 PROBE_SUCCESS_LIFE = 600
 
 _HOST_FAULTS = (Cause.DNS, Cause.UNREACHABLE, Cause.HTTP_ONLY, Cause.UNTRUSTED_CERTIFICATE, Cause.SLOW)
-# A quota is one account's, and a pull-through cache may answer 500 to a mistyped tag.
-_NAMESPACE_FAULTS = (Cause.RATE_LIMITED, Cause.REGISTRY_ERROR)
+# A quota is one account's, a cache may answer 500 to a mistyped tag, and a huge image may time out.
+_NAMESPACE_FAULTS = (Cause.RATE_LIMITED, Cause.REGISTRY_ERROR, Cause.INTERRUPTED)
 _IMAGE_FAULTS = (Cause.NOT_FOUND, Cause.UNAUTHORIZED, Cause.WRONG_PLATFORM, Cause.CORRUPT_IMAGE)
 _PRESENT = Evidence(None)
 

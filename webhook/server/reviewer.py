@@ -1,8 +1,10 @@
 """Takes one AdmissionReview from its bytes to its answer, decision line and metrics."""
 
 import logging
+import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -122,7 +124,7 @@ class Reviewer:
         config_map: ConfigMap = read_object(asked.object, _CONFIG_MAP, "object")
         try:
             if config_map.metadata.name == CONFIG_MAP:
-                parse_config_map(config_map.data or {}, f"ConfigMap {CONFIG_MAP}")
+                _check_config(config_map.data or {})
         except InputError as error:
             return "\n".join(map(printable, ["the configuration is not valid:", *str(error).split("\n")]))
         return None
@@ -181,3 +183,12 @@ class Reviewer:
         ].inc()
         self._seconds.observe(time.monotonic() - started)
         return write_review(review, answer)
+
+
+def _check_config(data: dict[str, str]) -> None:
+    ca_file = parse_config_map(data, f"ConfigMap {CONFIG_MAP}").probes.ca_file
+    # The file may come with this very change, as another key of the ConfigMap.
+    if ca_file and Path(ca_file).name not in data and not os.path.isfile(ca_file):  # noqa: PTH113 (never raises)
+        raise InputError(
+            f"probes.caFile: {ca_file} is neither in pullguard's pod nor a key of this ConfigMap"
+        )

@@ -6,6 +6,7 @@ import ssl
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from webhook import metrics, pki
 
@@ -36,6 +37,9 @@ class ServingCertificate:
                 context.load_cert_chain(path, password="")
         except (ssl.SSLError, ValueError):
             raise ValueError("not a PEM certificate with its own unencrypted key") from None
+        if self._current and expiry <= datetime.now(UTC):
+            log.error("The last good certificate stays in use. The new one expired on %s", expiry.date())
+            return
         self._current, self._pair = context, (certificate, key)
         metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
         log.info("serving a certificate that expires on %s", expiry.date())

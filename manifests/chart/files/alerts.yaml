@@ -52,6 +52,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The watch of {{ $labels.resource }} keeps breaking, so decisions may rest on old facts.
+      - alert: PullguardCopyRefused
+        expr: sum(rate(pullguard_secret_writes_total{operation="refused"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A granted Secret cannot be copied, so pods there cannot pull. See the CopyRefused Events.
       - alert: PullguardMirrorDown
         expr: min by (registry) (pullguard_mirror_up) == 0
         for: 5m

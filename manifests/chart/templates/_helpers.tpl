@@ -33,7 +33,7 @@ app.kubernetes.io/component: {{ . }}
 {{- ternary "pullguard-serving" $tls.secretName $tls.certManager.enabled }}
 {{- end }}
 
-{{- /* The configuration file. Text keeps its comments unless another value has to change it. */}}
+{{- /* The configuration file. Text stays text where it can, so that the server sees its mistakes. */}}
 {{- define "pullguard.config" -}}
 {{- $given := .Values.config | default dict }}
 {{- $isText := kindIs "string" $given }}
@@ -41,8 +41,24 @@ app.kubernetes.io/component: {{ . }}
 {{- if hasKey $config "Error" }}
   {{- fail (printf "config is not a YAML map: %s" $config.Error) }}
 {{- end }}
-{{- if and $isText (not .Values.mode) (not .Values.probes.caBundle) }}
-  {{- $given }}
+{{- $edited := "" }}
+{{- if $isText }}
+  {{- /* fromYaml keeps only the first document, and the last of two equal keys. */}}
+  {{- $keys := regexFindAll "(?m)^[A-Za-z]+:" $given -1 }}
+  {{- if or (ne (len $keys) (len (uniq $keys))) (regexMatch "(?ms)^[A-Za-z]+:.*^---.*^[A-Za-z]+:" $given) }}
+    {{- fail "config repeats a key, or has two documents; `pullguard check --config` shows the line" }}
+  {{- end }}
+  {{- if not .Values.mode }}
+    {{- $edited = $given }}
+  {{- else if has "mode:" $keys }}
+    {{- $edited = regexReplaceAll "(?m)^mode:[^\\r\\n]*" $given (print "mode: " .Values.mode) }}
+  {{- else if $keys }}
+    {{- $edited = printf "%s\nmode: %s\n" (trimSuffix "\n" $given) .Values.mode }}
+  {{- end }}
+{{- end }}
+{{- $isRight := or (not .Values.mode) (eq (toString (fromYaml $edited).mode) (toString .Values.mode)) }}
+{{- if and $edited $isRight (not .Values.probes.caBundle) }}
+  {{- $edited }}
 {{- else }}
   {{- $_ := set $config "mode" (.Values.mode | default $config.mode | default "enforce") }}
   {{- if .Values.probes.caBundle }}

@@ -61,14 +61,17 @@ namespaceSelector:
 
 {{- /* A condition that raises an error skips the webhook, so every optional field is guarded. */}}
 {{- define "pullguard.imagesChanged" -}}
+{{- $pull := "[has(c.image) ? c.image : '', has(c.imagePullPolicy) ? c.imagePullPolicy : '']" -}}
 matchConditions:
   - name: new-pod-or-new-image
     expression: >-
       oldObject == null
       {{- range list "containers" "initContainers" "ephemeralContainers" }}
-      || (has(object.spec.{{ . }}) ? object.spec.{{ . }}.map(c, has(c.image) ? c.image : '') : [])
-      != (has(oldObject.spec.{{ . }}) ? oldObject.spec.{{ . }}.map(c, has(c.image) ? c.image : '') : [])
+      || (has(object.spec.{{ . }}) ? object.spec.{{ . }}.map(c, {{ $pull }}) : [])
+      != (has(oldObject.spec.{{ . }}) ? oldObject.spec.{{ . }}.map(c, {{ $pull }}) : [])
       {{- end }}
+      || (has(object.spec.volumes) ? object.spec.volumes.filter(v, has(v.image)) : [])
+      != (has(oldObject.spec.volumes) ? oldObject.spec.volumes.filter(v, has(v.image)) : [])
 {{- end }}
 
 {{- define "pullguard.podRule" -}}
