@@ -10,6 +10,8 @@ def certs(folder, *hosts):
 def test_keys_are_private_and_a_second_run_keeps_the_ca(tmp_path):
     certs(tmp_path, "localhost")
     before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    for key in tmp_path.glob("*.key"):
+        key.chmod(0o644)
     assert certs(tmp_path, "localhost", "127.0.0.1").exit_code == 0
     assert {name for name in before if (tmp_path / name).read_bytes() != before[name]} == {
         "tls.crt",

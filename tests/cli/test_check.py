@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -119,7 +121,17 @@ def test_probe_fails_only_for_an_image_on_no_candidate(run, registries, ca):
     found = run("check", [pod("a", "app:1")], "--probe", config=config)
     assert (found.exit_code, f"{full.host}/library/app:1" in found.stdout) == (0, True)
     missing = run("check", [pod("a", "app:2")], "--probe", config=config)
-    assert (missing.exit_code, "app:2 is on none of its candidates" in missing.stdout) == (1, True)
+    assert (missing.exit_code, missing.stderr) == (1, "")
+    assert "app:2 could be pulled from none of its candidates" in missing.stdout
+    assert missing.stdout.endswith("1 checked, 0 denied, 1 image unavailable\n")
+
+
+@pytest.mark.parametrize("command", ["check", "init"])
+def test_a_probe_that_was_ruled_out_is_named(run, command):
+    config = {"probes": {"networks": ["127.0.0.0/8"]}}
+    stderr = run(command, [pod("a", "r.test/a:1")], "--probe", config=config).stderr
+    assert "r.test" in stderr
+    assert "probes.networks" in stderr
 
 
 def test_init_admits_what_it_read_and_marks_its_guesses(run):
@@ -149,12 +161,10 @@ def test_init_probes_for_anonymous_and_plain_http_registries(run, registries, ca
     objects = [pod("p", plain.push("a:1").reference, locked.push("a:1").reference)]
     written = run("init", objects, "--probe", config=confined({}, ca)).stdout
     entries = yaml.safe_load(written)["registries"]
-    for entry in (
-        {"match": plain.host, "http": "allow"},
-        {"match": plain.host, "auth": "anonymous"},
-        {"match": locked.host, "auth": "node"},
-    ):
-        assert entry in entries
+    assert len(entries) == 2
+    assert {"match": plain.host, "auth": "anonymous", "http": "allow"} in entries
+    assert {"match": locked.host, "auth": "node"} in entries
+    assert written.count("GUESS: ") == 1
     assert yaml.safe_load(written)["probes"]["networks"] == ["127.0.0.0/8"]
     assert run("check", objects, "--probe", config=written).exit_code == 0
 
@@ -168,3 +178,82 @@ def test_completion_offers_commands():
     assert "_PULLGUARD_COMPLETE=bash_complete" in CliRunner().invoke(pullguard, ["completion", "bash"]).stdout
     words = {"_PULLGUARD_COMPLETE": "bash_complete", "COMP_WORDS": "pullguard ch", "COMP_CWORD": "1"}
     assert CliRunner().invoke(pullguard, env=words, prog_name="pullguard").stdout == "plain,check\n"
+
+
+def test_init_says_when_a_probe_failed(run, registries):
+    untrusted = registries()
+    config = {"probes": {"networks": ["127.0.0.0/8"]}}
+    result = run("init", [pod("p", f"{untrusted.host}/a:1")], "--probe", config=config)
+    assert f"the probe of {untrusted.host} failed: untrusted-certificate" in result.stderr
+    assert "# The probe failed: untrusted-certificate" in result.stdout
+    assert "from 1 pod or workload." in result.stdout
+
+
+def test_init_keeps_a_repository_with_an_unseen_secret_from_the_mirror(run):
+    objects = [pod("p", "docker.io/acme/private:1", secrets=["absent"])]
+    written = run("init", objects, "--mirror", "m.test").stdout
+    assert {"match": "docker.io/acme/private", "auth": "secret"} in yaml.safe_load(written)["registries"]
+    checked = run("check", objects, config=written)
+    assert (checked.exit_code, "m.test/docker.io/acme" in checked.stdout) == (0, False)
+
+
+@pytest.mark.parametrize("image", ["docker.io/acme/private:1", "corp.test/acme/private:1"])
+def test_init_names_the_pod_that_lacks_the_secret_which_others_have(run, image):
+    objects = [pod("with", image, secrets=["absent"]), pod("without", image, namespace="qa")]
+    written = run("init", objects, "--mirror", "m.test").stdout
+    words = " ".join(written.replace("#", "").split())
+    assert (
+        "GUESS: acme/private is pulled with a Secret by some pods, and without one by Pod qa/without" in words
+    )
+    assert run("check", objects, config=written).exit_code == 0
+
+
+def test_yaml_output_keeps_its_quotes(run):
+    content = "kind: Pod\nspec: {containers: [{name: a, image: a, env: [{name: A, value: '08'}]}]}"
+    assert "value: '08'" in run("check", content, "-o", "yaml").stdout
+
+
+def test_init_quotes_names_that_look_like_numbers(run):
+    secrets = [pull_secret("login", "r.test", "u", "p", name) for name in ("1e3", "08", "y")]
+    assert (
+        "namespaces: ['08', '1e3', 'y']" in run("init", json.dumps({"kind": "List", "items": secrets})).stdout
+    )
+
+
+@pytest.mark.parametrize("command", ["check", "init"])
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("", "the input holds no pod or workload"),
+        ("kind: Service", "the input holds no pod or workload"),
+        ("kind: Pod\nmetadata: {name: a}\ncontainers: []", "<stdin>:1: Pod default/a has no containers"),
+    ],
+)
+def test_nothing_to_judge_is_pointed_out(run, command, content, warning):
+    assert run(command, content).stderr == f"warning: {warning}\n"
+
+
+def test_files_joined_without_a_separator_are_refused(run):
+    result = run("check", MANIFEST + MANIFEST)
+    assert result.exit_code == 2
+    assert "<stdin>:14: apiVersion: repeated key, first on line 1; put a line of ---" in result.stderr
+
+
+def test_a_chart_gets_a_hint(run, tmp_path):
+    (tmp_path / "Chart.yaml").write_text("name: web")
+    (tmp_path / "pod.yaml").write_text("{{- if .Values.on }}")
+    assert f"helm template {tmp_path}" in run("check", "", str(tmp_path)).stderr
+
+
+@pytest.mark.parametrize("arguments", [["check", "-f", "-"], ["--help"]])
+def test_output_that_cannot_be_written(arguments):
+    def into(output):
+        command = [sys.executable, "-m", "webhook", *arguments]
+        done = subprocess.run(command, input=MANIFEST, stdout=output, stderr=subprocess.PIPE, text=True)
+        return done.returncode, done.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed, Path("/dev/full").open("w") as full:
+        assert into(closed) == (141, "")
+        assert into(full) == (2, "error: cannot write the output: No space left on device\n")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from tests.diagnosis.samples import DESCRIBE, EVENTS, IMAGE, REFUSED, stuck_pod
+from tests.diagnosis.samples import DESCRIBE, EVENTS, IMAGE, REFUSED, event, stuck_pod
 from webhook.cli import pullguard
 
 
@@ -85,3 +85,58 @@ def test_a_paste_does_not_load_the_cluster_client():
     done = subprocess.run(command, input=DESCRIBE, capture_output=True, text=True)
     assert "unauthorized" in done.stdout
     assert "kubernetes" not in done.stderr
+
+
+def failures(content):
+    return json.loads(diagnose(content, "-o", "json").stdout)["failures"]
+
+
+@pytest.mark.parametrize(
+    ("row", "causes"),
+    [
+        ("pod/x pull QPS exceeded", ["node-throttled"]),
+        ("pod/x rpc error: code = Unknown desc = toomanyrequests: slow down", ["rate-limited"]),
+        ("pod/x x509: certificate signed by unknown authority", ["untrusted-certificate"]),
+        ('pod/x Error: secret "a" not found', []),
+        ("pod/x Error: context deadline exceeded", []),
+        ("certificate/x 429 too many requests", []),
+    ],
+)
+def test_a_failed_event_that_does_not_say_what_failed(row, causes):
+    found = failures(f"4m Warning Failed {row}")
+    assert [(each["pod"], each["cause"]) for each in found] == [("x", cause) for cause in causes]
+
+
+def test_the_words_before_any_failure_to_open_an_image_say_nothing():
+    start = f'Error parsing image name "docker://{IMAGE}"'
+    assert failures(f"{start}: reading manifest 2 in r.example/a: unauthorized")[0]["cause"] == "unauthorized"
+    assert failures(f"{start}: invalid reference format")[0]["cause"] == "invalid-reference"
+
+
+MIRRORED = "mirror.example/shop/web:2"
+RESCUED = f'Could not pull "{IMAGE}" (unauthorized); trying "{MIRRORED}"'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        yaml.safe_dump_all([stuck_pod(image=MIRRORED), event("PullRescued", RESCUED)]),
+        yaml.safe_dump_all(
+            [
+                stuck_pod(image=MIRRORED, message=f'Back-off pulling image "{IMAGE}"'),
+                event("PullRescued", RESCUED),
+            ]
+        ),
+        DESCRIBE.replace(IMAGE, MIRRORED, 1) + f"  Normal   PullRescued  1s  pullguard  {RESCUED}\n",
+    ],
+    ids=["error", "back-off", "describe"],
+)
+def test_a_pod_that_was_just_rescued(content):
+    (failure,) = failures(content)
+    assert (failure["image"], failure["cause"]) == (IMAGE, "unauthorized")
+    assert failure["fix"].startswith(f"A rescue is under way: pullguard has changed the image to {MIRRORED}.")
+
+
+def test_objects_joined_without_a_separator():
+    content = yaml.safe_dump(stuck_pod("a")) + yaml.safe_dump(stuck_pod("b"))
+    assert [each["pod"] for each in failures(content)] == ["a", "b"]

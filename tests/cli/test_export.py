@@ -112,3 +112,22 @@ def test_a_collision_exits_1(config):
 def test_offline_export_does_not_import_the_cluster_client():
     script = "import sys, webhook.cli.export; sys.exit('kubernetes' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_file_is_not_taken_for_an_image(config):
+    result = export("images", "--config", config, "-f", config, config)
+    assert (result.exit_code, "is a file, not an image" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("target", "fits"),
+    [
+        ("harbor.example", True),
+        ("harbor.example/hub", True),
+        ("Harbor.example/hub/{path}", True),
+        ("harbor.example/hu", False),
+    ],
+)
+def test_to_takes_a_whole_target(config, target, fits):
+    result = export("images", "a/b:1", "--config", config, "--to", target)
+    assert (bool(result.stdout), "no rule has a target" in result.stderr) == (fits, not fits)

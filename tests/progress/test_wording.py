@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from webhook.model.duration import parse_duration
 from webhook.progress import wording
 
-PARSERS = (wording.image_in, wording.parse_progress, wording.parse_finished, wording.parse_go_duration)
+PARSERS = (wording.image_in, wording.parse_progress, wording.parse_finished)
 
 
 def test_messages():
@@ -35,7 +36,7 @@ def test_progress_reads_back(one, other):
 
 @given(st.integers(0, 10**6))
 def test_durations_read_back(seconds):
-    assert wording.parse_go_duration(wording.format_duration(seconds)) == seconds
+    assert parse_duration(wording.format_duration(seconds)) == seconds
 
 
 @pytest.mark.parametrize(
@@ -71,4 +72,4 @@ def test_any_text_is_read_or_refused(text):
 
 @pytest.mark.parametrize("piece", ["1", "1% (", "1% (1 of 1", "image ", '" in ', "1."])
 def test_a_megabyte_of_near_misses(piece):
-    assert [parse(piece * (10**6 // len(piece))) for parse in PARSERS] == [None] * 4
+    assert [parse(piece * (10**6 // len(piece))) for parse in PARSERS] == [None] * len(PARSERS)

@@ -1,7 +1,7 @@
 """What admission would do to a set of pods and workloads."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -72,7 +72,12 @@ class Report(msgspec.Struct):
 
 
 def decide_all(
-    subjects: Sequence[Subject], rules: Rules, snapshot: Snapshot, *, probe: bool
+    subjects: Sequence[Subject],
+    rules: Rules,
+    snapshot: Snapshot,
+    *,
+    probe: bool,
+    warn: Callable[[str], None] | None = None,
 ) -> list[Decision]:
     knowledge = Knowledge(clock=lambda: 0, limit=None)
     admission = Admission(lambda: rules, snapshot, knowledge, None)
@@ -82,6 +87,10 @@ def decide_all(
     from webhook.registry.prober import Prober
 
     _examine(Prober(rules.config.probes, knowledge), decisions)
+    if warn and (hosts := _ruled_out(decisions, knowledge)):
+        warn(
+            f"probes.networks rules out {', '.join(hosts)}, so nothing was learnt about the candidates there"
+        )
     return [admission.decide(subject.request) for subject in subjects]
 
 
@@ -112,6 +121,14 @@ def _examine(prober: "Prober", decisions: Iterable[Decision]) -> None:
         # Hosts first, so that one which hangs costs a single timeout.
         list(pool.map(prober.examine_host, one_for_each_host.values()))
         list(pool.map(prober.examine_image, candidates.values()))
+
+
+def _ruled_out(decisions: Iterable[Decision], knowledge: Knowledge) -> list[str]:
+    """The hosts whose ping was never sent."""
+    hosts = {
+        (each.image.registry, each.access.http == "allow") for one in decisions for each in one.consulted
+    }
+    return sorted({key[0] for key in hosts if (note := knowledge.pings.get(key)) and note.evidence is None})
 
 
 def _checked(subject: Subject, decision: Decision) -> CheckedObject:

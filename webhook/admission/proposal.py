@@ -1,7 +1,7 @@
 """Works out a configuration under which what runs today is admitted."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from webhook.model.keyring import Keyring
 from webhook.model.patterns import Pattern, Target
 from webhook.model.reference import Reference, split_port
 from webhook.policy.decision import Decision
+from webhook.policy.facts import Origin
 from webhook.policy.rules import Rules
 
 # A Secret that stands in this many namespaces is worth granting.
@@ -35,6 +36,8 @@ class Entry:
     values: dict[str, object]
     why: str
     is_guess: bool = False
+    # What a probe found, beside the reason.
+    probed: str = ""
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Proposal:
     known: dict[str, str] = field(default_factory=dict)
     # What no configuration can admit.
     problems: list[str] = field(default_factory=list)
+    failed_probes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -56,6 +60,24 @@ class _Usage:
     # Repositories that some pod pulls with a Secret, and those that some pod pulls without.
     covered: set[str] = field(default_factory=set)
     uncovered: set[str] = field(default_factory=set)
+    # For each of the latter, such a pod.
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def disagreement(self, repositories: Iterable[str]) -> str:
+        """Names a pod that has no Secret for one of these, where others have."""
+        for name in sorted(self.covered.intersection(repositories, self.examples)):
+            return f"{name} is pulled with a Secret by some pods, and without one by {self.examples[name]}"
+        return ""
+
+
+@dataclass
+class _Answers:
+    """What a registry said to anonymous requests."""
+
+    is_http_only: bool = False
+    # By repository. None where the image was served.
+    causes: dict[str, Cause | None] = field(default_factory=dict)
+    failure: str = ""
 
 
 def propose(
@@ -65,11 +87,11 @@ def propose(
     rules = Rules(Config.model_validate({"probes": base.probes, "systemNamespaces": []}), snapshot.home)
     decisions = decide_all(subjects, rules, snapshot, probe=False)
     proposal = Proposal(problems=list(_problems(subjects, decisions)))
-    usage = _usage(decisions)
+    usage = _usage(subjects, decisions, snapshot)
     if mirrors:
         _add_mirrors(proposal, usage, mirrors, rules, snapshot)
     with ThreadPoolExecutor(PROBE_THREADS) as pool:
-        outcomes = pool.map(lambda used: _probe(used, rules) if probe else {}, usage.values())
+        outcomes = pool.map(lambda used: _probe(used, rules) if probe else _Answers(), usage.values())
         for (host, used), outcome in sorted(
             zip(usage.items(), outcomes, strict=True), key=lambda pair: pair[0][0]
         ):
@@ -82,20 +104,30 @@ def _problems(subjects: Sequence[Subject], decisions: Sequence[Decision]) -> Ite
     for subject, decision in zip(subjects, decisions, strict=True):
         for finding in decision.findings:
             if finding.code in ("invalid-reference", "secret-malformed"):
-                yield f"{subject.kind} {subject.namespace}/{subject.name}: {finding.message}"
+                yield f"{subject.title}: {finding.message}"
 
 
-def _usage(decisions: Sequence[Decision]) -> dict[str, _Usage]:
+def _usage(
+    subjects: Sequence[Subject], decisions: Sequence[Decision], snapshot: Snapshot
+) -> dict[str, _Usage]:
     usage: defaultdict[str, _Usage] = defaultdict(_Usage)
-    for decision in decisions:
+    for subject, decision in zip(subjects, decisions, strict=True):
         unseen = {finding.image for finding in decision.findings if finding.code == "secret-missing"}
+        facts = snapshot.facts(subject.namespace)
+        # A Secret that is not among the files may be for any of the pod's images, even on a public registry.
+        lists_unseen = facts.origin is Origin.FILES and any(
+            name not in facts.secrets and name not in facts.other_secrets for name in decision.secrets
+        )
         for candidate in decision.consulted:
             image = candidate.image
             used = usage[image.registry.lower()]
             used.images.setdefault(image.repository, image)
             # A missing ServiceAccount may well hold no Secret, so only a listed one counts as cover.
-            has_secret = candidate.credentials or (str(image) in unseen and decision.secrets)
-            (used.covered if has_secret else used.uncovered).add(image.repository)
+            if candidate.credentials or lists_unseen or (str(image) in unseen and decision.secrets):
+                used.covered.add(image.repository)
+            else:
+                used.uncovered.add(image.repository)
+                used.examples.setdefault(image.repository, subject.title)
     return usage
 
 
@@ -126,77 +158,94 @@ def _add_mirrors(
             )
 
 
-def _probe(used: _Usage, rules: Rules) -> dict[str, Cause | None]:
-    """The outcome of a ping, under "", and of an anonymous request for each repository without a Secret."""
+def _probe(used: _Usage, rules: Rules) -> _Answers:
+    """A ping, and an anonymous request for each repository that is used without a Secret."""
     from webhook.registry.client import ProbeForbiddenError, RegistryClient, RegistryError
 
     sample = next(iter(used.images.values()))
-    access = rules.access(sample)
-    outcomes: dict[str, Cause | None] = {}
+    access, answers = rules.access(sample), _Answers()
     if access.declared_by or access.on_node:
-        return outcomes
+        return answers
     client = RegistryClient(rules.config.probes)
-    for repository in ("", *sorted(used.uncovered)):
+    try:
         try:
-            if repository:
-                client.check_manifest(used.images[repository], (), allow_http=outcomes[""] is Cause.HTTP_ONLY)
-            else:
-                client.ping(sample.registry)
-            outcomes[repository] = None
+            client.ping(sample.registry)
         except RegistryError as error:
-            outcomes[repository] = error.cause
-        except ProbeForbiddenError:
-            break
-        if outcomes[""] not in (None, Cause.HTTP_ONLY):
-            break
-    return outcomes
+            if error.cause is not Cause.HTTP_ONLY:
+                return _Answers(failure=f"{error.cause}: {error}")
+            answers.is_http_only = True
+        for repository in sorted(used.uncovered):
+            try:
+                client.check_manifest(used.images[repository], (), allow_http=answers.is_http_only)
+                answers.causes[repository] = None
+            except RegistryError as error:
+                answers.causes[repository] = error.cause
+                if error.cause is not Cause.UNAUTHORIZED:
+                    answers.failure = answers.failure or f"{error.cause} for {repository}"
+    except ProbeForbiddenError as error:
+        answers.failure = str(error)
+    return answers
 
 
-def _add_registry(
-    proposal: Proposal, host: str, used: _Usage, outcomes: dict[str, Cause | None], rules: Rules
-) -> None:
-    accesses = {repository: rules.access(image) for repository, image in used.images.items()}
-    needy = {repository for repository in used.uncovered if accesses[repository].auth == "secret"}
-    if outcomes.get("") is Cause.HTTP_ONLY:
-        why = "it answers only plain HTTP; keep this only if the nodes are set up for that"
-        proposal.registries.append(Entry({"match": host, "http": "allow"}, why, is_guess=True))
-    private = {name for name in used.covered - used.uncovered if accesses[name].auth == "anonymous"}
-    if not needy:
-        auth = next(iter(accesses.values())).auth
+def _add_registry(proposal: Proposal, host: str, used: _Usage, answers: _Answers, rules: Rules) -> None:
+    auths = {repository: rules.access(image).auth for repository, image in used.images.items()}
+    needy = sorted(repository for repository in used.uncovered if auths[repository] == "secret")
+    if used.covered - used.uncovered:
+        entries = [_without_secret(f"{host}/{name}", [name], used, answers) for name in needy]
+    else:
+        entries = [_without_secret(host, needy, used, answers)] if needy else []
+    if answers.is_http_only:
+        why = "it answers only plain HTTP, so the nodes must be set up for that"
+        if entries and entries[0].values["match"] == host:
+            entries[0].values["http"] = "allow"
+            entries[0].probed = "; ".join(filter(None, (why, entries[0].probed)))
+        else:
+            entries.insert(0, Entry({"match": host, "http": "allow"}, why))
+    if answers.failure:
+        proposal.failed_probes.append(f"the probe of {host} failed: {answers.failure}")
+    if not entries:
         proposal.known[host] = {
             "anonymous": "public",
             "node": "the nodes have its credentials",
             "secret": "every pod has a Secret for it",
-        }[auth]
-    elif not used.covered - used.uncovered:
-        proposal.registries.append(
-            _without_secret(host, host, [outcomes.get(name, Cause.UNKNOWN) for name in needy])
+        }[next(iter(auths.values()))]
+    if any(entry.values["from"] == host for entry in proposal.mirrors):
+        entries += (
+            _perhaps_private(host, name, used)
+            for name in sorted(used.covered)
+            if auths[name] == "anonymous" and not name.startswith("library/")
         )
+    proposal.registries += entries
+
+
+def _perhaps_private(host: str, name: str, used: _Usage) -> Entry:
+    if disagreement := used.disagreement([name]):
+        auth, why = "node", f"{disagreement}. It may be private: this admits both, and"
     else:
-        for name in sorted(needy):
-            proposal.registries.append(
-                _without_secret(f"{host}/{name}", host, [outcomes.get(name, Cause.UNKNOWN)])
-            )
-    for name in sorted(private) if any(entry.values["from"] == host for entry in proposal.mirrors) else ():
-        if not name.startswith("library/"):
-            why = "always pulled with a Secret, so perhaps private: this keeps its name from the mirror"
-            proposal.registries.append(
-                Entry({"match": f"{host}/{name}", "auth": "secret"}, why, is_guess=True)
-            )
+        auth, why = "secret", "always pulled with a Secret, so perhaps private: this"
+    return Entry(
+        {"match": f"{host}/{name}", "auth": auth}, f"{why} keeps its name from the mirror", is_guess=True
+    )
 
 
-def _without_secret(match: str, host: str, causes: list[Cause | None]) -> Entry:
+def _without_secret(match: str, repositories: Sequence[str], used: _Usage, answers: _Answers) -> Entry:
+    causes = [answers.causes.get(name, Cause.UNKNOWN) for name in repositories]
+    probed = f"the probe failed: {answers.failure}" if answers.failure else ""
     if Cause.UNAUTHORIZED in causes:
-        why = "it refuses anonymous pulls and pods have no Secret, so the nodes may have credentials"
-        return Entry({"match": match, "auth": "node"}, why, is_guess=True)
-    if None in causes:
+        probed = "it refuses anonymous pulls"
+        auth, why = "node", "pods have no Secret, so the nodes may have credentials"
+    elif None in causes:
         return Entry({"match": match, "auth": "anonymous"}, "it served an image without credentials")
-    if f".{split_port(host)[0]}".endswith(_CLOUD_DOMAINS):
-        return Entry(
-            {"match": match, "auth": "node"}, "a cloud registry, used without a Secret", is_guess=True
+    elif f".{split_port(match.partition('/')[0])[0]}".endswith(_CLOUD_DOMAINS):
+        auth, why = "node", "a cloud registry, used without a Secret"
+    else:
+        auth, why = (
+            "anonymous",
+            "used without a Secret; write `auth: node` if the nodes have credentials for it",
         )
-    why = "used without a Secret; write `auth: node` if the nodes have credentials for it"
-    return Entry({"match": match, "auth": "anonymous"}, why, is_guess=True)
+    if disagreement := used.disagreement(repositories):
+        why = f"{disagreement}. This admits both; if that pod only lacks its Secret, write `auth: secret`"
+    return Entry({"match": match, "auth": auth}, why, is_guess=True, probed=probed)
 
 
 def _grants(snapshot: Snapshot) -> Iterator[Entry]:

@@ -3,9 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-import yaml
-
 from webhook.admission.proposal import Entry, Proposal
+from webhook.files.dialect import dump_documents
 from webhook.model.config import Probes
 from webhook.model.text import printable
 
@@ -13,8 +12,9 @@ WIDTH = 100
 
 
 def render(proposal: Proposal, subject_count: int, probes: Probes | None) -> str:
+    read = "1 pod or workload" if subject_count == 1 else f"{subject_count} pods and workloads"
     lines = [
-        *_comment(f"Written by `pullguard init` from {subject_count} pods and workloads. Review each GUESS."),
+        *_comment(f"Written by `pullguard init` from {read}. Review each GUESS."),
         "",
         *_comment("On a cluster that has workloads, start with `warn`, and change to `enforce` later."),
         "mode: enforce",
@@ -42,12 +42,16 @@ def _section(key: str, entries: Sequence[Entry], example: Mapping[str, object]) 
     yield f"{key}:"
     last_reason = None
     for entry in entries:
-        if entry.why != last_reason:
-            yield from _comment(
-                f"GUESS: {entry.why}." if entry.is_guess else f"{entry.why[0].upper()}{entry.why[1:]}.", "  "
-            )
-        last_reason = entry.why
+        if (entry.probed, entry.why) != last_reason:
+            if entry.probed:
+                yield from _comment(_sentence(entry.probed), "  ")
+            yield from _comment(f"GUESS: {entry.why}." if entry.is_guess else _sentence(entry.why), "  ")
+        last_reason = entry.probed, entry.why
         yield f"  - {_flow(entry.values)}"
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def _changed_settings(probes: Probes) -> dict[str, object]:
@@ -63,7 +67,7 @@ def _changed_settings(probes: Probes) -> dict[str, object]:
 
 
 def _flow(values: Mapping[str, object]) -> str:
-    return yaml.safe_dump(dict(values), default_flow_style=True, sort_keys=False, width=2**30).strip()
+    return dump_documents([dict(values)], flow=True).strip()
 
 
 def _comment(text: str, indent: str = "") -> list[str]:

@@ -30,6 +30,10 @@ class Subject:
         return Request(self.namespace, self.pod, is_template=True, is_bare_pod=self.kind == "Pod")
 
     @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    @property
     def file(self) -> str | None:
         return None if self.document.source == _CLUSTER else self.document.source
 

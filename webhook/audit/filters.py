@@ -1,25 +1,24 @@
 """Chooses the requests that a report is about."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from webhook.audit.records import Finding, Image, Request
+from webhook.model.duration import parse_duration
 from webhook.model.patterns import Pattern
 from webhook.model.reference import try_reference
 
-_AGE = re.compile(r"(\d{1,9})([smhdw])", re.ASCII)
 _MAX_TIME_LENGTH = 40
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def parse_time(text: str, now: float) -> float:
     """Seconds since the epoch, for an age such as `1h30m` or a date and time, by default in UTC."""
-    if text and not _AGE.sub("", text):
-        return now - sum(int(amount) * _UNITS[unit] for amount, unit in _AGE.findall(text))
+    with suppress(ValueError):
+        return now - parse_duration(text)
     try:
         moment = datetime.fromisoformat(text if len(text) <= _MAX_TIME_LENGTH else "")
     except ValueError:

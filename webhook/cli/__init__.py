@@ -1,9 +1,12 @@
 """The `pullguard` command. Each subcommand is a module here that exports `command`."""
 
+import errno
 import gc
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,28 @@ COMMANDS = {
     "schema": "Print the configuration's JSON Schema.",
     "completion": "Print a shell's completion script.",
 }
+# What a shell reports for a program that SIGPIPE ended.
+CLOSED_PIPE_STATUS = 141
+_WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+_NAMESPACED_COMMANDS = ("check", "init", "diagnose", "pulls", "export")
+
+
+@contextmanager
+def _guarding_output() -> Iterator[None]:
+    """click exits with 1 on a closed pipe, which here would mean a denial."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        if error.errno != errno.EPIPE:
+            with suppress(OSError):
+                click.echo(f"error: cannot write the output: {error.strerror}", err=True)
+        # Python flushes both again as it exits.
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        sys.exit(CLOSED_PIPE_STATUS if error.errno == errno.EPIPE else 2)
 
 
 class _LazyGroup(click.Group):
@@ -44,12 +69,21 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
+    @_guarding_output()
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, args)
+
+    @_guarding_output()
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except PullguardError as error:
             for line in str(error).split("\n"):
                 click.echo(f"error: {printable(line)}", err=True)
+            if ctx.invoked_subcommand in _NAMESPACED_COMMANDS and "at the cluster scope" in str(error):
+                click.echo(
+                    "hint: with -n NAMESPACE, and without -A, rights in that namespace are enough", err=True
+                )
             ctx.exit(2)
 
 

@@ -1,5 +1,6 @@
 import signal
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,16 +8,16 @@ import click
 
 from webhook.cli import options
 from webhook.cli.logs import start_logging
+from webhook.model.duration import parse_duration
 from webhook.model.errors import PullguardError
 from webhook.model.reference import HOST
-from webhook.progress.wording import parse_go_duration
 
 
 def _seconds(_context: click.Context, _parameter: click.Parameter, text: str) -> float:
-    seconds = parse_go_duration(text)
-    if seconds is None or seconds < 1:
-        raise click.BadParameter("it must be a duration of at least 1s, such as 45s or 1m30s")
-    return seconds
+    with suppress(ValueError):
+        if (seconds := parse_duration(text)) >= 1:
+            return seconds
+    raise click.BadParameter("it must be a duration of at least 1s, such as 45s or 1m30s")
 
 
 def _node_name(_context: click.Context, _parameter: click.Parameter, text: str) -> str:

@@ -38,6 +38,9 @@ def command(hosts: tuple[str, ...], more_hosts: tuple[str, ...], out: Path) -> N
         for name, content in files.items():
             mode = 0o600 if name.endswith(".key") else 0o644
             with os.fdopen(os.open(out / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+                # A file that exists already would keep its mode.
+                if name.endswith(".key"):
+                    (out / name).chmod(mode)
                 file.write(content)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None

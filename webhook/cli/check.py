@@ -2,20 +2,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-import yaml
 
 from webhook.admission.check import CheckedObject, Report, decide_all, mutated, report_on
 from webhook.cli import options
+from webhook.cli.configuration import choose_config
 from webhook.cli.printing import print_json, print_table, styled, warn
 from webhook.cli.survey import Survey, survey
-from webhook.model.errors import InputError
+from webhook.files.dialect import dump_documents
 from webhook.policy.decision import Decision
 from webhook.policy.rules import Rules
 
 
 @click.command("check")
 @options.filenames
-@click.argument("more_files", nargs=-1, type=click.Path(allow_dash=True), metavar="[FILE]...")
+@options.more_files
 @click.option("--cluster", is_flag=True, help="Use the cluster's Secrets; without -f, check its workloads.")
 @click.option("--probe", is_flag=True, help="Ask the registries whether they have each image.")
 @options.config
@@ -53,11 +53,9 @@ def command(
     if not (filenames or cluster):
         raise click.UsageError("Give -f FILE, or --cluster.")
     api = options.connect(kubeconfig, context) if cluster else None
-    config, home = options.choose_config(config_path, api)
-    if probe and not config.probes.enabled:
-        raise InputError("--probe was given, but the configuration has probes.enabled: false")
+    config, home = choose_config(config_path, api, probe=probe)
     found = survey(filenames, api, None if all_namespaces else namespace, home)
-    decisions = decide_all(found.subjects, Rules(config, home), found.snapshot, probe=probe)
+    decisions = decide_all(found.subjects, Rules(config, home), found.snapshot, probe=probe, warn=warn)
     report = report_on(found.subjects, decisions)
     if output == "json":
         print_json(report)
@@ -98,6 +96,8 @@ def _print_report(report: Report) -> None:
     denied = sum(not each.allowed for each in report.objects)
     unenforced = sum(each.allowed and any(item.denies for item in each.findings) for each in report.objects)
     more = f", {unenforced} more would be denied under enforce" if unenforced else ""
+    if unavailable := len({image for each in report.objects for image in each.unavailable}):
+        more += f", {unavailable} image{'s' * (unavailable > 1)} unavailable"
     click.echo(f"{len(report.objects)} checked, {denied} denied{more}")
 
 
@@ -121,7 +121,7 @@ def _print_findings(checked: CheckedObject, *, to_stderr: bool = False) -> None:
         for line in f"Fix: {finding.fix}".split("\n"):
             click.echo(styled(f"    {line}"), err=to_stderr)
     for image in checked.unavailable:
-        click.echo(styled(f"  {image} is on none of its candidates", "red"), err=to_stderr)
+        click.echo(styled(f"  {image} could be pulled from none of its candidates", "red"), err=to_stderr)
 
 
 def _print_yaml(found: Survey, decisions: Sequence[Decision]) -> None:
@@ -134,4 +134,4 @@ def _print_yaml(found: Survey, decisions: Sequence[Decision]) -> None:
     shown = [each for each in objects if each["kind"] != "Secret"]
     if len(shown) < len(objects):
         warn(f"Secrets are never printed, so {len(objects) - len(shown)} of the objects are left out")
-    click.echo(yaml.safe_dump_all(shown, sort_keys=False, width=2**30), nl=False)
+    click.echo(dump_documents(shown), nl=False)

@@ -66,6 +66,7 @@ def command(
         from webhook.cluster.failures import find_failures
 
         api = options.connect(kubeconfig, context)
+        options.require_namespace(api, None if all_namespaces else namespace)
         namespace = None if all_namespaces else namespace or api.namespace
         failures = find_failures(api, namespace, pod)
         place = f"the pod {pod}" if pod else f"the namespace {namespace}" if namespace else "any namespace"

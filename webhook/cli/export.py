@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,12 +11,13 @@ import msgspec
 from webhook.admission.snapshot import Snapshot
 from webhook.admission.subjects import subjects_in_cluster, subjects_in_files
 from webhook.cli import options
+from webhook.cli.configuration import choose_config
 from webhook.cli.printing import warn
+from webhook.cli.survey import read_files
 from webhook.export import containerd, crio, docker
 from webhook.export.images import list_copies, rewritable_images
 from webhook.export.output import as_one_text, leftovers, write_files
 from webhook.export.plan import Export, Plan
-from webhook.files.manifests import read_manifests
 from webhook.model.errors import InputError
 from webhook.model.text import printable
 from webhook.policy.rules import Namespace, Rules
@@ -118,7 +120,13 @@ def _export_for_nodes(
 @options.filenames
 @options.namespace
 @options.all_namespaces
-@click.option("--to", "hosts", multiple=True, metavar="HOST", help="Only this mirror. May be repeated.")
+@click.option(
+    "--to",
+    "hosts",
+    multiple=True,
+    metavar="TARGET",
+    help="Only this mirror: a host, or a host and path. May be repeated.",
+)
 @options.output("table", "json")
 @_shared
 def _images(
@@ -149,9 +157,15 @@ def _images(
 
     Exit status: 1 if two images would get one name on a mirror.
     """
+    for image in images:
+        # Unlike Path's, these take a name that is too long for a file.
+        if os.path.isfile(image) or (filenames and image.endswith("/") and os.path.isdir(image)):  # noqa: PTH112, PTH113
+            raise InputError(f"{image} is a file, not an image; give each file its own -f")
     from_cluster = all_namespaces or not (images or filenames)
     api = options.connect(kubeconfig, context) if from_cluster else None
     rules = _rules(config_path, kubeconfig, context, api)
+    if api and not all_namespaces:
+        options.require_namespace(api, namespace)
     namespace = namespace or (api.namespace if api else "default")
     used = [(Namespace.of(namespace), image) for image in images]
     used += _images_in_use(rules, filenames, api, namespace, all_namespaces)
@@ -167,7 +181,7 @@ def _images(
 def _images_in_use(
     rules: Rules, filenames: Sequence[str], api: "Api | None", namespace: str, everywhere: bool
 ) -> Iterator[tuple[Namespace, str]]:
-    documents = read_manifests(filenames)
+    documents = read_files(filenames)
     subjects = list(subjects_in_files(documents, namespace))
     # Rules may select namespaces by label.
     snapshot = Snapshot(rules.home)
@@ -195,7 +209,7 @@ def _rules(
             api = options.connect(kubeconfig, context)
         except InputError as error:
             raise InputError(f"without --config, export reads the cluster's configuration: {error}") from None
-    return Rules(*options.choose_config(config_path, api))
+    return Rules(*choose_config(config_path, api))
 
 
 def _deliver(files: Mapping[str, str], notes: Sequence[str], out: Path | None, force: bool) -> None:

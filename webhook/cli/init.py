@@ -3,9 +3,9 @@ import click
 from webhook.admission.proposal import propose
 from webhook.admission.proposal_text import render
 from webhook.cli import options
+from webhook.cli.configuration import choose_config
 from webhook.cli.printing import warn
 from webhook.cli.survey import survey
-from webhook.model.errors import InputError
 from webhook.model.patterns import Target
 
 
@@ -21,7 +21,7 @@ def _targets(_context: click.Context, _option: click.Parameter, texts: tuple[str
 
 @click.command("init")
 @options.filenames
-@click.argument("more_files", nargs=-1, type=click.Path(allow_dash=True), metavar="[FILE]...")
+@options.more_files
 @click.option(
     "--mirror",
     "mirrors",
@@ -61,11 +61,11 @@ def command(
     """
     filenames += more_files
     api = None if filenames else options.connect(kubeconfig, context)
-    base, home = options.choose_config(config_path, api)
-    if probe and not base.probes.enabled:
-        raise InputError("--probe was given, but the configuration has probes.enabled: false")
+    base, home = choose_config(config_path, api, probe=probe)
     found = survey(filenames, api, None if all_namespaces else namespace, home)
     proposal = propose(found.subjects, found.snapshot, mirrors, base, probe=probe)
     click.echo(render(proposal, len(found.subjects), base.probes if config_path else None), nl=False)
+    for failure in proposal.failed_probes:
+        warn(failure)
     for problem in proposal.problems:
         warn(f"this will still be denied: {problem}")

@@ -50,11 +50,13 @@ def command(
       pullguard pulls -A --watch
       pullguard pulls -A -o json
     """
+    from webhook.cli.configuration import choose_config
     from webhook.policy.rules import Rules
     from webhook.progress.survey import Survey
 
     api = options.connect(kubeconfig, context)
-    rules = Rules(*options.choose_config(config_path, api))
+    options.require_namespace(api, None if all_namespaces else namespace)
+    rules = Rules(*choose_config(config_path, api))
     with Survey(api, rules, None if all_namespaces else namespace or api.namespace) as survey:
         if watch:
             with suppress(KeyboardInterrupt):

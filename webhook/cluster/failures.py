@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterable
 from typing import TypeVar
 
-from webhook.cluster.api import Api, ApiError, path_of
+from webhook.cluster.api import Api, path_of
+from webhook.cluster.lookup import if_allowed, list_pull_secrets
 from webhook.diagnosis.failures import Failure, most_telling
 from webhook.diagnosis.notices import NEEDS_SECRETS, Node, PullSecret, Surroundings
 from webhook.diagnosis.pods import ReportedPod, sightings_of
 from webhook.model.errors import InputError
 from webhook.model.keyring import DATA_KEYS, read_keyring
-from webhook.model.objects import Event, Secret
+from webhook.model.objects import Event
 
 T = TypeVar("T")
 
@@ -46,16 +47,10 @@ def _pods(api: Api, namespace: str | None, name: str | None) -> list[ReportedPod
 
 
 def _pull_secrets(api: Api, namespace: str | None) -> Iterable[PullSecret]:
-    for kind, key in DATA_KEYS.items():
-        for secret in api.items(path_of("secrets", namespace), Secret, {"fieldSelector": f"type={kind}"}):
-            keyring = read_keyring(kind, (secret.data or {}).get(key, b""))
-            yield PullSecret(secret.metadata.namespace, secret.metadata.name, kind, keyring)
+    for secret in list_pull_secrets(api, namespace):
+        keyring = read_keyring(secret.type, (secret.data or {}).get(DATA_KEYS[secret.type], b""))
+        yield PullSecret(secret.metadata.namespace, secret.metadata.name, secret.type, keyring)
 
 
 def _if_allowed(items: Iterable[T]) -> list[T] | None:
-    try:
-        return list(items)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None
+    return if_allowed(lambda: list(items), None)

@@ -1,8 +1,10 @@
 """Finds pullguard in a cluster."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from webhook.cluster.api import Api, ApiError, path_of
+from webhook.cluster.lookup import if_allowed
 from webhook.model.names import CONFIG_KEY, CONFIG_MAP, DEFAULT_NAMESPACE, WEBHOOK_CONFIGURATION
 from webhook.model.objects import ConfigMap, WebhookConfiguration
 
@@ -11,15 +13,21 @@ _WEBHOOKS = path_of(
 )
 
 
-def find_config_map(api: Api) -> ConfigMap | None:
-    """The installed configuration, or None if there is none that this user may read."""
-    found = None
-    try:
-        found = api.get(path_of("configmaps", _home(api), CONFIG_MAP), ConfigMap)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-    return found if found and CONFIG_KEY in (found.data or {}) else None
+class Installation(NamedTuple):
+    namespace: str
+    # The ConfigMap's data. None if there is none, or if this user may not read it.
+    data: dict[str, str] | None
+    is_hidden: bool = False
+
+
+def find_installation(api: Api) -> Installation:
+    home = _home(api)
+
+    def read() -> Installation:
+        found = api.get(path_of("configmaps", home, CONFIG_MAP), ConfigMap)
+        return Installation(home, found.data if found and CONFIG_KEY in (found.data or {}) else None)
+
+    return if_allowed(read, Installation(home, None, is_hidden=True))
 
 
 def _home(api: Api) -> str:

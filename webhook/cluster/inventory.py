@@ -1,12 +1,12 @@
 """One-off lists for commands, whose user may not be allowed to read everything."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from webhook.cluster.api import Api, ApiError, path_of
+from webhook.cluster.api import Api, path_of
 from webhook.cluster.cache import OTHER_TYPES
-from webhook.model.keyring import DATA_KEYS
-from webhook.model.objects import WORKLOAD_GROUPS, Object, Secret, ServiceAccount
+from webhook.cluster.lookup import if_allowed, list_pull_secrets
+from webhook.model.objects import WORKLOAD_GROUPS, Object, ServiceAccount
 
 T = TypeVar("T")
 
@@ -27,8 +27,7 @@ class Inventory:
 
     def secrets(self, namespace: str | None) -> Iterator[Object]:
         """Pull Secrets whole, and only the metadata of the others."""
-        for secret_type in DATA_KEYS:
-            yield from self._list("secrets", namespace, Secret, {"fieldSelector": f"type={secret_type}"})
+        yield from self._noting_refusal("secrets", namespace, list_pull_secrets(self._api, namespace))
         yield from self._list(
             "secrets", namespace, Object, {"fieldSelector": OTHER_TYPES}, metadata_only=True
         )
@@ -52,14 +51,14 @@ class Inventory:
         *,
         metadata_only: bool = False,
     ) -> Iterator[T]:
-        try:
-            for page in self._api.pages(
-                path_of(resource, namespace), shape, query, metadata_only=metadata_only
-            ):
-                yield from page.items or ()
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            what = f"{resource} in namespace {namespace}" if namespace else resource
-            if what not in self.forbidden:
-                self.forbidden.append(what)
+        pages = self._api.pages(path_of(resource, namespace), shape, query, metadata_only=metadata_only)
+        return self._noting_refusal(
+            resource, namespace, (item for page in pages for item in page.items or ())
+        )
+
+    def _noting_refusal(self, resource: str, namespace: str | None, items: Iterable[T]) -> Iterator[T]:
+        listed = if_allowed(lambda: list(items), None)
+        what = f"{resource} in namespace {namespace}" if namespace else resource
+        if listed is None and what not in self.forbidden:
+            self.forbidden.append(what)
+        yield from listed or ()

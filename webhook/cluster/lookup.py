@@ -1,13 +1,42 @@
-"""Reads a namespace's facts straight from the API server, where the cache may be an instant behind."""
+"""Reads straight from the API server: for commands, and where the cache may be an instant behind."""
 
-from webhook.cluster.api import Api, path_of
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from webhook.cluster.api import Api, ApiError, path_of
 from webhook.cluster.cache import namespace_of
+from webhook.model.errors import InputError
 from webhook.model.keyring import DATA_KEYS
 from webhook.model.objects import Object, Secret, ServiceAccount
 from webhook.policy.facts import Account, PullSecret
 from webhook.policy.rules import Namespace
 
+T = TypeVar("T")
+U = TypeVar("U")
+
 TIMEOUT = 3.0
+
+
+def if_allowed(read: Callable[[], T], otherwise: U) -> T | U:
+    """`otherwise` where the API server answers 403."""
+    try:
+        return read()
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return otherwise
+
+
+def require_namespace(api: Api, name: str) -> None:
+    """Lists in a mistyped namespace are merely empty. One that this user may not read passes."""
+    if if_allowed(lambda: api.get(path_of("namespaces", name=name), Object), "hidden") is None:
+        raise InputError(f"the cluster has no namespace {name}")
+
+
+def list_pull_secrets(api: Api, namespace: str | None, *, timeout: float = 30) -> Iterator[Secret]:
+    for secret_type in DATA_KEYS:
+        query = {"fieldSelector": f"type={secret_type}"}
+        yield from api.items(path_of("secrets", namespace), Secret, query, timeout=timeout)
 
 
 def read_namespace(api: Api, name: str) -> Namespace:
@@ -16,12 +45,8 @@ def read_namespace(api: Api, name: str) -> Namespace:
 
 
 def read_pull_secrets(api: Api, namespace: str) -> dict[str, PullSecret]:
-    path = path_of("secrets", namespace)
-    return {
-        secret.metadata.name: PullSecret.of(secret)
-        for secret_type in DATA_KEYS
-        for secret in api.items(path, Secret, {"fieldSelector": f"type={secret_type}"}, timeout=TIMEOUT)
-    }
+    secrets = list_pull_secrets(api, namespace, timeout=TIMEOUT)
+    return {secret.metadata.name: PullSecret.of(secret) for secret in secrets}
 
 
 def read_accounts(api: Api, namespace: str) -> dict[str, Account]:

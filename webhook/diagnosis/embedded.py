@@ -9,8 +9,8 @@ from typing import NamedTuple
 MAX_BROKEN_JSON = 20
 
 _JSON_START = re.compile(r'^[ \t]*+\{\s{0,200}+"', re.MULTILINE)
-_YAML_KEY = re.compile(r"""( *+)["']?([a-z][A-Za-z]*+)["']?:(?:\s|$)""")
-_EVENT_TABLE = re.compile(r"\s*+(?:(?:Normal|Warning)\s++[A-Z]\w++\s++[\d<]|Type\s++Reason\s)")
+_YAML_KEY = re.compile(r"""\A( *+)["']?([a-z][A-Za-z]*+)["']?:(?:\s|$)""")
+_EVENT_TABLE = re.compile(r"\A\s*+(?:(?:Normal|Warning)\s++[A-Z]\w++\s++[\d<]|Type\s++Reason\s)")
 _FIRST_KEYS = ("apiVersion", "kind", "metadata", "items", "spec", "status", "action", "count")
 
 
@@ -42,19 +42,21 @@ def _json_blocks(text: str) -> Iterator[Block]:
 
 
 def _yaml_blocks(text: str, position: int, end: int) -> Iterator[Block]:
-    start, indent, has_kind = None, "", False
+    start, indent, keys = None, "", set[str]()
     for line in text[position:end].split("\n"):
         key = _YAML_KEY.match(line)
-        at_top = key is not None and key[1] == indent
-        if start is not None and not (at_top or _continues(line, indent)):
-            if has_kind:
+        top_key = key[2] if key and key[1] == indent else None
+        # A key that comes again starts the next object, as after `cat a.yaml b.yaml`.
+        if start is not None and (top_key in keys or not (top_key or _continues(line, indent))):
+            if "kind" in keys:
                 yield Block(start, position)
             start = None
         if start is None and key and key[2] in _FIRST_KEYS:
-            start, indent, has_kind, at_top = position, key[1], False, True
-        has_kind = has_kind or (key is not None and at_top and key[2] == "kind")
+            start, indent, keys, top_key = position, key[1], set(), key[2]
+        if top_key:
+            keys.add(top_key)
         position += len(line) + 1
-    if start is not None and has_kind:
+    if start is not None and "kind" in keys:
         yield Block(start, end)
 
 

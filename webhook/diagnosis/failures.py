@@ -11,6 +11,7 @@ from webhook.diagnosis.fixes import SANDBOX_FIX, fix_for
 from webhook.diagnosis.redaction import redact
 from webhook.diagnosis.sightings import Sighting, image_key
 from webhook.model.causes import Cause
+from webhook.model.text import printable
 
 MAX_EVIDENCE_LENGTH = 1200
 
@@ -45,6 +46,9 @@ def most_telling(sightings: Iterable[Sighting]) -> list[Sighting]:
 def explain(sighting: Sighting, *, runtime: str | None = None, notices: Iterable[str] = ()) -> Failure:
     runtime = runtime or named_runtime(sighting.message)
     fix = fix_for(sighting.cause, sighting.image, namespace=sighting.namespace, runtime=runtime)
+    if sighting.rescued_to:
+        new = printable(redact(sighting.rescued_to))
+        notices = [f"A rescue is under way: pullguard has changed the image to {new}.", *notices]
     return Failure(
         sighting.namespace,
         sighting.pod,
@@ -66,16 +70,22 @@ def grouped(failures: Iterable[Failure]) -> list[list[Failure]]:
 
 def _without_abandoned(sightings: list[Sighting]) -> list[Sighting]:
     """Drops what is about an image that a rescue has left, unless a later round came back to it."""
-    abandoned = set()
+    abandoned, rescues = set(), {}
     for each in sightings:
         if move := each.move:
-            abandoned.add((each.namespace, each.pod, image_key(move[0])))
-            abandoned.discard((each.namespace, each.pod, image_key(move[1])))
-    return [
-        each
-        for each in sightings
-        if each.reason != "PullRescued" and (each.namespace, each.pod, image_key(each.image)) not in abandoned
-    ]
+            abandoned.add(_place(each, move[0]))
+            abandoned.discard(_place(each, move[1]))
+            rescues[_place(each, move[1])] = each
+    kept = [each for each in sightings if each.reason != "PullRescued" and _place(each) not in abandoned]
+    # `kubectl describe` shows a bare status beside the new image, before anything is known about that.
+    for each in kept:
+        if each.message != each.reason:
+            rescues.pop(_place(each), None)
+    return [each.during(rescues[_place(each)]) if _place(each) in rescues else each for each in kept]
+
+
+def _place(sighting: Sighting, image: str | None = None) -> tuple[str | None, ...]:
+    return sighting.namespace, sighting.pod, image_key(image or sighting.image)
 
 
 def _record(images: dict[str | None, list[Sighting]], sighting: Sighting) -> None:

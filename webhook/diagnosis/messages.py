@@ -37,6 +37,7 @@ _OTHER_TROUBLE = re.compile(
     r"|(?:create|start)(?: containerd)? (?:container|task)|executable file|Error from server|secrets? \""
     r"|configmap \"|command not found|connect to the server|connection to the server|ContainerStatus"
 )
+_ONLY_OF_PULLS = (Cause.NODE_THROTTLED, Cause.HTTP_ONLY, Cause.UNTRUSTED_CERTIFICATE)
 _CUT_OPENER = re.compile(
     r"(?:Failed to|Back-off|Container|Pull of)(?: [a-z]{1,9}+){0,4}+$|(?:Container|Pull of) image \""
     r"|PullRescued|RescueExhausted|FailedCreatePodSandBox"
@@ -99,6 +100,13 @@ def find_bare_error(lines: Sequence[str]) -> str | None:
             if classify(message) is not Cause.UNKNOWN:
                 return message
     return None
+
+
+def is_bare_pull_error(message: str) -> bool:
+    """For a pod's `Failed` Event that does not say what failed."""
+    cause = Cause.UNKNOWN if _OTHER_TROUBLE.search(message) else classify(message)
+    # The kubelet puts `Error: ` before a failure to make a container, which can time out or lack a file too.
+    return cause in _ONLY_OF_PULLS if "Error: " in message else cause is not Cause.UNKNOWN
 
 
 def _continues(text: str, line: str) -> bool:

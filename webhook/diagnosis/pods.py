@@ -96,9 +96,24 @@ def _of_pod(pod: ReportedPod, events: list[Event], now: float | None) -> Iterato
         status = Sighting(
             waiting.reason, waiting.message or waiting.reason, namespace, name, container, image
         )
-        yield from _of_container(status, by_image[image_key(image)] if image else [], now)
+        own = by_image[image_key(image)] if image else []
+        if status.reason in PULL_FAILURE_REASONS and (rescue := _fresh_rescue(status, events, own)):
+            yield status.during(rescue)
+        else:
+            yield from _of_container(status, own, now)
     if all(waiting and waiting.reason in _STARTING for waiting in states.values()):
         yield from _of_sandbox(events)
+
+
+def _fresh_rescue(status: Sighting, events: list[Event], of_image: list[Event]) -> Sighting | None:
+    """The rescue that set this image, if the kubelet has said nothing about the image since."""
+    if named_image(status.message) and not _is_stale(status):
+        return None
+    for event in reversed(events):
+        rescue = Sighting(event.reason, event.message)
+        if rescue.move and image_key(rescue.move[1]) == image_key(status.image):
+            return None if any(each.time >= event.time for each in of_image) else rescue
+    return None
 
 
 def _of_container(status: Sighting, events: list[Event], now: float | None) -> Iterator[Sighting]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from webhook.diagnosis.classify import PULL_FAILURE_REASONS, classify, named_image
+from webhook.diagnosis.messages import is_bare_pull_error
 from webhook.model.causes import Cause
 from webhook.model.reference import try_reference
 
@@ -24,6 +25,7 @@ _SANDBOX_WORDS = re.compile(
 )
 _RESCUE = re.compile(r'"([^"]{1,1024}+)"[^"]*+"([^"]{1,1024}+)"')
 _FIRST_CAUSE = re.compile(rf'": ({"|".join(Cause)})[;.]')
+_RESCUE_CAUSE = re.compile(rf'" \(({"|".join(Cause)})\); trying')
 # Reasons that the kubelet also gives for trouble that has nothing to do with images.
 _GENERAL_REASONS = ("Failed", "BackOff", "FailedSync", "InspectFailed")
 _PROGRESS_REASONS = ("Pulled", "PullProgress", "PullStalled", "SlowPull", *RESCUE_REASONS)
@@ -37,9 +39,13 @@ class Sighting:
     pod: str | None = None
     container: str | None = None
     image: str | None = None
+    # The image that a rescue has just turned to. The message then starts with that Event's.
+    rescued_to: str | None = None
 
     @cached_property
     def cause(self) -> Cause:
+        if self.rescued_to and (left_for := _RESCUE_CAUSE.search(self.message)):
+            return Cause(left_for[1])
         if self.reason in RESCUE_REASONS:
             stated = _FIRST_CAUSE.search(self.message)
             return Cause(stated[1]) if stated else Cause.UNKNOWN
@@ -68,14 +74,23 @@ class Sighting:
             return 3
         return 4
 
+    def during(self, rescue: "Sighting") -> "Sighting":
+        """A status that has yet to catch up with a rescue is about the image that was left."""
+        left, new = rescue.move or (self.image, None)
+        return replace(
+            self, message=f"{rescue.message}. The status: {self.message}", image=left, rescued_to=new
+        )
+
     def with_named_image(self) -> "Sighting":
         return replace(self, image=None if self.reason in RESCUE_REASONS else named_image(self.message))
 
 
-def is_about_pull(reason: str, message: str) -> bool:
+def is_about_pull(reason: str, message: str, *, of_pod: bool = True) -> bool:
     """Whether an Event tells how a pull went."""
     if reason in _GENERAL_REASONS:
-        return _PULL_WORDS.search(message) is not None
+        return _PULL_WORDS.search(message) is not None or (
+            reason == "Failed" and of_pod and is_bare_pull_error(message)
+        )
     if reason == SANDBOX_REASON:
         return _PULL_WORDS.search(message) is not None or "docker://" in message
     return reason in PULL_FAILURE_REASONS or reason in _PROGRESS_REASONS

@@ -76,8 +76,8 @@ def _of_event(line: str, row: re.Match[str]) -> Iterator[Sighting]:
         if not age or not (age[1] or int(age[2]) * 60 >= SLOW_AFTER):
             return
         message = f"{age[3]}, begun {rest.split()[0]} ago"
-    elif is_about_pull(reason, rest):
-        message = _message_of_row(reason, rest)
+    elif is_about_pull(reason, rest, of_pod=pod is not None or " kubelet" in rest):
+        message = _message_of_row(reason, line[max(row.end(), pod.end() if pod else 0) :])
     else:
         return
     names = namespace and namespace[1], pod and pod[1], container and container[1]

@@ -27,7 +27,6 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
         Cause.INVALID_REFERENCE,
         _any_of(
             "invalidimagename|invalid reference format|failed to apply default image tag",
-            "(?:couldn't|could not|failed to|unable to|error) pars(?:e|ing) (?:image )?(?:reference|name)",
             "repository name must|invalid repository name|not a valid repository|invalid (?:image name|tag)",
             "invalid port|hostname required|object required",
             "invalid checksum digest (?:length|format)|unsupported digest algorithm",
@@ -194,4 +193,11 @@ WORDINGS: tuple[tuple[Cause, re.Pattern[str]], ...] = (
         _any_of("failed to authorize|unable to retrieve auth token|error getting credentials"),
     ),
     (Cause.UNREACHABLE, _any_of("eof|timed out|timeout|registryunavailable|registry is unavailable")),
+    # CRI-O and skopeo put these words before any failure to open an image.
+    (
+        Cause.INVALID_REFERENCE,
+        _any_of(
+            "(?:couldn't|could not|failed to|unable to|error) pars(?:e|ing) (?:image )?(?:reference|name)"
+        ),
+    ),
 )

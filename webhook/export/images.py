@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 import msgspec
 
@@ -44,8 +45,15 @@ def list_copies(
     trusted: Collection[str] = (),
 ) -> CopyList:
     """Every candidate counts, since a pod may be sent to any of them."""
-    wanted, trusted = {host.lower() for host in only_hosts}, {host.lower() for host in trusted}
-    notes = [f"no rule has a target on {host}" for host in sorted(wanted - rules.mirror_hosts)]
+    wanted, trusted = {_fixed_part(text) for text in only_hosts}, {host.lower() for host in trusted}
+    targets = [
+        _fixed_part(str(each)) for rule in rules.config.mirrors for each in rule.to if not each.is_upstream
+    ]
+    notes = [
+        f"no rule has a target on {place.removesuffix('/')}"
+        for place in sorted(wanted)
+        if not any(each.startswith(place) or place.startswith(each) for each in targets)
+    ]
     sources: dict[str, set[str]] = {}
     unmatched: set[str] = set()
     for namespace, text in images:
@@ -64,7 +72,7 @@ def list_copies(
             notes.append(f"{image} is left out: {route.obstacle}")
         for target in route.candidates if route else ():
             host = target.registry.lower()
-            if target == image or (wanted and host not in wanted):
+            if target == image or (wanted and not f"{target.name.lower()}/".startswith(tuple(wanted))):
                 continue
             if host not in trusted and _would_publish(rules, image, target):
                 notes.append(
@@ -74,6 +82,15 @@ def list_copies(
             else:
                 sources.setdefault(_for_skopeo(target), set()).add(_for_skopeo(image))
     return _without_collisions(sources, notes + _unmatched_note(sorted(unmatched)))
+
+
+def _fixed_part(target: str) -> str:
+    """The host and the path before any placeholder or tag, with a final slash."""
+    host, *path = target.lower().rstrip("/").split("/")
+    fixed = takewhile(
+        lambda part: "{" not in part, (part.partition("@")[0].partition(":")[0] for part in path)
+    )
+    return "/".join([host, *fixed, ""])
 
 
 def _would_publish(rules: Rules, image: Reference, target: Reference) -> bool:

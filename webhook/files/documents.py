@@ -7,20 +7,11 @@ from typing import Any
 
 import yaml
 
+from webhook.files.dialect import Loader
 from webhook.model.errors import InputError
 
 MAX_DEPTH = 100
 MAX_ALIASED_NODES = 100_000
-
-_Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
-class _Loader(_Base):  # type: ignore[misc]
-    """Leaves dates and `=` as text, as Kubernetes does."""
-
-
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
 
 
 @dataclass(frozen=True)
@@ -54,7 +45,7 @@ class Document:
 def parse_documents(text: str, source: str, *, unique_keys: bool = False) -> list[Document]:
     """Every document that is not empty."""
     try:
-        _check_limits(yaml.parse(text, _Loader), source)
+        _check_limits(yaml.parse(text, Loader), source)
         return list(_load(text, source, unique_keys))
     except yaml.YAMLError as error:
         # YAML covers neither a stream of JSON values nor JSON's surrogate escapes.
@@ -64,11 +55,13 @@ def parse_documents(text: str, source: str, *, unique_keys: bool = False) -> lis
 
 
 def _load(text: str, source: str, unique_keys: bool) -> Iterator[Document]:
-    loader = _Loader(text)
+    loader = Loader(text)
     while loader.check_node():
         node = loader.get_node()
         if unique_keys:
             _refuse_repeated_keys(node, source)
+        elif _child(node, "kind"):
+            _refuse_repeats_in(node, source, "; put a line of --- between objects")
         try:
             data = loader.construct_document(node)
         except (ValueError, KeyError):
@@ -114,13 +107,18 @@ def _refuse_repeated_keys(node: yaml.Node, source: str) -> None:
         for item in node.value:
             _refuse_repeated_keys(item, source)
     elif isinstance(node, yaml.MappingNode):
-        lines: dict[str, int] = {}
-        for key, value in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
-            if name in lines:
-                raise InputError(f"{source}:{line}: {name[:80]}: repeated key, first on line {lines[name]}")
-            lines[name] = line
+        _refuse_repeats_in(node, source)
+        for _, value in node.value:
             _refuse_repeated_keys(value, source)
+
+
+def _refuse_repeats_in(mapping: yaml.Node, source: str, hint: str = "") -> None:
+    lines: dict[str, int] = {}
+    for key, _ in mapping.value:
+        name, line = str(key.value), key.start_mark.line + 1
+        if name in lines:
+            raise InputError(f"{source}:{line}: {name[:80]}: repeated key, first on line {lines[name]}{hint}")
+        lines[name] = line
 
 
 def _child(node: yaml.Node, step: str | int) -> tuple[yaml.Node, yaml.Node] | None:

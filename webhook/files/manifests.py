@@ -29,6 +29,14 @@ def read_manifests(paths: Iterable[str]) -> list[Document]:
     return objects
 
 
+def charts_in(paths: Iterable[str]) -> Iterator[Path]:
+    """The Helm charts in these folders, without their subcharts."""
+    for path in paths:
+        if path != "-" and Path(path).is_dir():
+            charts = {file.parent for file in Path(path).rglob("Chart.yaml")}
+            yield from sorted(chart for chart in charts if charts.isdisjoint(chart.parents))
+
+
 def unpack(document: Document) -> Iterator[Document]:
     """The object itself, or the items of a `List`."""
     data = document.data

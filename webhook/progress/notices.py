@@ -2,12 +2,12 @@
 
 import hashlib
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from webhook.cluster.api import Api, ConflictError, NotFoundError, path_of
-from webhook.cluster.events import MAX_MESSAGE_LENGTH
-from webhook.model.text import hide_password, printable, shorten
+from webhook.cluster.events import event_body, occurrence
+from webhook.model.objects import Metadata
+from webhook.model.text import printable
 from webhook.progress.wording import STALLED_REASON
 
 TIMEOUT = 5.0
@@ -24,31 +24,19 @@ class Subject(NamedTuple):
 
 
 def post_once(api: Api, subject: Subject, reason: str, message: str, *, node: str = "") -> None:
-    occurrence = _occurrence(message)
-    event = {
-        "metadata": {"name": _name(subject, reason)},
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": subject.namespace,
-            "name": subject.pod,
-            "uid": subject.uid,
-            "fieldPath": subject.field_path,
-        },
-        "type": "Warning" if reason == STALLED_REASON else "Normal",
-        "reason": reason,
-        "source": {"component": "pullguard", "host": node},
-        "firstTimestamp": occurrence["lastTimestamp"],
-        "count": 1,
-        **occurrence,
-    }
+    pod = Metadata(namespace=subject.namespace, name=subject.pod, uid=subject.uid)
+    warning = reason == STALLED_REASON
+    event = event_body(
+        "Pod", pod, reason, printable(message), warning=warning, field_path=subject.field_path, node=node
+    )
+    event["metadata"] = {"name": _name(subject, reason)}
     with suppress(ConflictError):
         api.create(path_of("events", subject.namespace), event, timeout=TIMEOUT)
 
 
 def post_or_update(api: Api, subject: Subject, reason: str, message: str, *, node: str, count: int) -> None:
     # kubectl shows the age of lastTimestamp only for an Event that has happened more than once.
-    change = {**_occurrence(message), "count": count}
+    change = {**occurrence(printable(message)), "count": count}
     try:
         api.patch(path_of("events", subject.namespace, _name(subject, reason)), change, timeout=TIMEOUT)
     except NotFoundError:
@@ -58,10 +46,3 @@ def post_or_update(api: Api, subject: Subject, reason: str, message: str, *, nod
 def _name(subject: Subject, reason: str) -> str:
     suffix = hashlib.sha256(repr((*subject, reason)).encode()).hexdigest()[:16]
     return f"{subject.pod[:200].rstrip('.-')}.{suffix}"
-
-
-def _occurrence(message: str) -> dict[str, Any]:
-    return {
-        "message": shorten(printable(hide_password(message)), MAX_MESSAGE_LENGTH),
-        "lastTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-    }

@@ -1,8 +1,10 @@
 """Writes and reads the messages of Events about pulls."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
+from webhook.model.duration import parse_duration
 from webhook.model.reference import MAX_REFERENCE_LENGTH
 
 PROGRESS_REASON = "PullProgress"
@@ -10,9 +12,7 @@ STALLED_REASON = "PullStalled"
 SLOW_REASON = "SlowPull"
 
 _BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9}
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
-_DURATION_PART = re.compile(rf"({_NUMBER})(ns|us|µs|ms|s|m|h)")
 _IMAGE = re.compile(rf'image "([^"]{{1,{MAX_REFERENCE_LENGTH}}}+)"')
 _AMOUNT = re.compile(rf"(?<![0-9])(100|[0-9]{{1,2}})% \({_NUMBER} of ({_NUMBER}) ([kMG]?B)\)")
 _TOOK = re.compile(r'" in ([^\s(]{1,40})')
@@ -40,12 +40,6 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(max(int(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes}m{rest}s" if hours else f"{minutes}m{rest}s" if minutes else f"{rest}s"
-
-
-def parse_go_duration(text: str) -> float | None:
-    if not 0 < len(text) <= 64 or _DURATION_PART.sub("", text):
-        return None
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in _DURATION_PART.findall(text))
 
 
 def format_size(size: float) -> str:
@@ -98,7 +92,10 @@ def parse_finished(message: str) -> Finished | None:
     if "Successfully pulled image" not in message:
         return None
     took, size = _TOOK.search(message), _IMAGE_SIZE.search(message)
-    return Finished(parse_go_duration(took[1].rstrip(".")) if took else None, int(size[1]) if size else None)
+    seconds = None
+    with suppress(ValueError):
+        seconds = parse_duration(took[1].rstrip(".")) if took else None
+    return Finished(seconds, int(size[1]) if size else None)
 
 
 def _amount(done: int, total: int) -> str:
