@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from tests.bench.load import SERIAL, Load, median, memory_mib, summary
 from tests.bench.stage import Stage, url
@@ -51,62 +51,44 @@ def throughput(stage: Stage):
 
 def creation(stage: Stage):
     """Real pods through the API server from 50 clients. Nothing is pinned, since all share the cores."""
-    cluster = stage.cluster
-    ways = {"no webhook": None, "pullguard": stage.pullguard} | (
-        {"baseline": stage.baseline} if stage.baseline_command else {}
-    )
-    results = {name: [] for name in ways}
-    for number in range(ROUNDS):
-        # The order turns round, so that none always follows the same one's clean-up.
-        for name, start in list(ways.items())[:: -1 if number % 2 else 1]:
-            namespace = cluster.namespace()
-            body = stage.review(namespace)["request"]["object"]
-            for key in ("managedFields", "ownerReferences"):
-                body["metadata"].pop(key, None)
-            with ExitStack() as running:
-                if start:
-                    running.enter_context(
-                        _registered(cluster, running.enter_context(start(pinned=False)), namespace)
-                    )
-                load, address = (
-                    Load(body, token=cluster.token),
-                    cluster.url + cluster.path("Pod", namespace=namespace),
-                )
-                # The first requests open the API server's connections to the webhook.
-                load.run(address, connections=50, seconds=2, pinned=False)
-                results[name].append(load.run(address, connections=50, seconds=5, pinned=False))
-            cluster.request("DELETE", cluster.path("Pod", namespace=namespace), timeout=120)
-    medians = {name: median(rounds) for name, rounds in results.items()}
-    for name, result in medians.items():
-        yield f"{name:12} {result}"
+    ways = ["no webhook", "pullguard", *(["baseline"] if stage.baseline_command else [])]
+    rounds = [
+        {way: _create_pods(stage, way) for way in ways[:: -1 if number % 2 else 1]}
+        for number in range(ROUNDS)
+    ]
+    for way in ways:
+        yield f"{way:12} {median([each[way] for each in rounds])}"
     if stage.baseline_command:
-        pairs = zip(results["pullguard"], results["baseline"], strict=True)
-        yield f"p99 over the baseline's: {summary([ours.p99_ms / theirs.p99_ms for ours, theirs in pairs])}"
+        ratios = [each["pullguard"].p99_ms / each["baseline"].p99_ms for each in rounds]
+        yield f"p99 over the baseline's: {summary(ratios)}"
 
 
-@contextmanager
-def _registered(cluster, server, namespace):
+def _create_pods(model: Stage, way: str):
+    """On a cluster of its own, since etcd slows down as it fills."""
+    with ExitStack() as running:
+        stage = model.another(running)
+        cluster, body = stage.cluster, stage.review()["request"]["object"]
+        for key in ("managedFields", "ownerReferences"):
+            body["metadata"].pop(key, None)
+        if way != "no webhook":
+            _register(cluster, running.enter_context(getattr(stage, way)(pinned=False)))
+        load, address = (
+            Load(body, token=cluster.token),
+            cluster.url + cluster.path("Pod", namespace="default"),
+        )
+        # The first requests open the API server's connections to the webhook.
+        load.run(address, connections=50, seconds=2, pinned=False)
+        return load.run(address, connections=50, seconds=6, pinned=False)
+
+
+def _register(cluster, server) -> None:
     registration = mutating_webhook("bench", url(server), cluster.ca)
     # Through a Service, as in a cluster. Only a loopback URL would let the API server use HTTP/2.
     address = registration["webhooks"][0]["clientConfig"]
     del address["url"]
     address["service"] = {"namespace": HOME, "name": "pullguard", "port": server.port, "path": "/mutate"}
     cluster.create(registration)
-    try:
-        sample = pod("p", "nginx", namespace=namespace)
-        eventually(lambda: "library/nginx" in json.dumps(cluster.submit(sample, dry_run=True).json))
-        yield
-    finally:
-        cluster.delete("MutatingWebhookConfiguration", "bench")
-        eventually(
-            lambda: (
-                cluster.submit(sample, dry_run=True)
-                .json.get("spec", {})
-                .get("containers", [{}])[0]
-                .get("image")
-                == "nginx"
-            )
-        )
+    eventually(lambda: "library/nginx" in json.dumps(cluster.submit(pod("p", "nginx"), dry_run=True).json))
 
 
 def sizes(stage: Stage):

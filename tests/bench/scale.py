@@ -57,7 +57,7 @@ def scale(stage: Stage):
 
 def _beside_a_small_cluster(stage: Stage, load: Load, server):
     with ExitStack() as running:
-        other = Stage(stage.folder / "small", running, None, stage.review_file)
+        other = stage.another(running)
         runs = [(Load(other.review()), running.enter_context(other.pullguard())), (load, server)]
         rounds = [[each.run(url(at), connections=1, seconds=3) for each, at in runs] for _ in range(9)]
     yield f"small cluster: {median([small for small, _ in rounds])}"

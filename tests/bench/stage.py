@@ -3,6 +3,7 @@
 import copy
 import json
 import shlex
+import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -40,6 +41,10 @@ class Stage:
         )
         self.unregister()
         cluster.create(pull_secret("private", "private.test", "robot", "one", HOME))
+
+    def another(self, running: ExitStack) -> "Stage":
+        folder = running.enter_context(tempfile.TemporaryDirectory(dir=self.folder))
+        return Stage(Path(folder), running, self.baseline_command, self.review_file)
 
     def unregister(self) -> None:
         for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):

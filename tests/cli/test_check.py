@@ -257,3 +257,13 @@ def test_output_that_cannot_be_written(arguments):
     with os.fdopen(writer, "w") as closed, Path("/dev/full").open("w") as full:
         assert into(closed) == (141, "")
         assert into(full) == (2, "error: cannot write the output: No space left on device\n")
+
+
+def test_a_bare_y_is_a_name_here_and_is_passed_on_bare(run):
+    content = "kind: Pod\nmetadata: {name: n, namespace: y, labels: {y: n}}\n"
+    content += "spec: {hostNetwork: y, containers: [{name: n, image: y}]}"
+    config = "secrets: [{name: n, namespaces: [y], covers: [m.test]}]\n"
+    config += "mirrors: [{from: docker.io, to: [m.test]}]"
+    [checked] = json.loads(run("check", content, "-o", "json", config=config).stdout)["objects"]
+    assert (checked["namespace"], checked["secrets"]) == ("y", ["n"])
+    assert "hostNetwork: y\n" in run("check", content, "-o", "yaml", config=config).stdout

@@ -27,7 +27,6 @@ def test_text_that_looks_like_something_else_is_quoted(text):
         ("1e3", 1000.0),
         ("08", 8.0),
         ("-.inf", float("-inf")),
-        ("y", True),
         ("off", False),
     ],
 )

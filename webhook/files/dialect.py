@@ -15,7 +15,7 @@ _FLOAT = re.compile(
     r"\A(?:[-+]?(?:\.[0-9][0-9_]*+|[0-9][0-9_]*+(?:\.[0-9_]*+)?)(?:[eE][-+]?[0-9]++)?"
     r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))\Z"
 )
-_BOOL = re.compile(r"\A[yYnN]\Z")
+_LETTER = re.compile(r"\A[yYnN]\Z")
 # Wider than what is read, since Go's versions differ and a needless quote does no harm.
 _NEEDS_QUOTES = re.compile(
     r"\A(?:[yn]\Z|[-+]?[._]*+[0-9][-+._0-9a-fox]*+\Z|[0-9]{4}-[0-9]{1,2}-)", re.IGNORECASE
@@ -24,8 +24,14 @@ _NEEDS_QUOTES = re.compile(
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class _BareLetter(str):
+    """A bare `y` or `n`. Go reads a boolean, but other tools write names so; it is passed on as it came."""
+
+    __slots__ = ()
+
+
 class Loader(_Base):  # type: ignore[misc]
-    """Leaves dates, `12:30` and `=` as text, and reads `y`, `1e3` and `0o17` as Go does."""
+    """Leaves dates, `12:30` and `=` as text, and reads `1e3` and `0o17` as Go does."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -61,10 +67,11 @@ Loader.yaml_implicit_resolvers = {
 }
 Loader.add_implicit_resolver(f"{_TAG}int", _INT, "-+0123456789")
 Loader.add_implicit_resolver(f"{_TAG}float", _FLOAT, "-+.0123456789")
-Loader.add_implicit_resolver(f"{_TAG}bool", _BOOL, "yYnN")
-Loader.bool_values = {**_Base.bool_values, "y": True, "n": False}
+Loader.add_implicit_resolver("!letter", _LETTER, "yYnN")
+Loader.add_constructor("!letter", lambda loader, node: _BareLetter(loader.construct_scalar(node)))
 Loader.add_constructor(f"{_TAG}int", _read_int)
 Loader.add_constructor(f"{_TAG}float", _read_float)
 for _name in ("timestamp", "value"):
     Loader.add_constructor(f"{_TAG}{_name}", lambda loader, node: loader.construct_scalar(node))
 _Dumper.add_representer(str, _write_text)
+_Dumper.add_representer(_BareLetter, lambda dumper, text: dumper.represent_str(str(text)))
