@@ -7,6 +7,7 @@ from webhook.cli.printing import print_json, print_table, styled, warn
 from webhook.diagnosis.failures import Failure, explain, grouped, most_telling
 from webhook.diagnosis.paste import read_paste
 from webhook.diagnosis.sightings import Sighting
+from webhook.files.dialect import plain
 from webhook.files.documents import parse_documents
 from webhook.files.manifests import unpack
 from webhook.files.text import read_text, source_name
@@ -88,7 +89,8 @@ def _read(path: str) -> list[Sighting]:
     if not text.strip():
         warn(f"{source} is empty")
     return read_paste(
-        text, lambda block: [item.data for each in parse_documents(block, source) for item in unpack(each)]
+        text,
+        lambda block: [plain(item.data) for each in parse_documents(block, source) for item in unpack(each)],
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from webhook.files.dialect import plain
 from webhook.files.documents import Document, parse_documents
 from webhook.files.text import decode, read_text, source_name
 from webhook.model.config import Config
@@ -48,7 +49,7 @@ def parse_config(text: str, source: str) -> Config:
     if len(documents) > 1:
         raise InputError(f"{documents[1].where()}: the configuration must be one YAML document")
     try:
-        return Config.model_validate(documents[0].data)
+        return Config.model_validate(plain(documents[0].data))
     except ValidationError as error:
         problems = error.errors()
         # A list whose only entry is bad is also reported as too short.

@@ -42,6 +42,15 @@ def dump_documents(documents: Iterable[Any], *, flow: bool = False) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, default_flow_style=flow, sort_keys=False, width=2**30)
 
 
+def plain(value: Any) -> Any:
+    """Without the marks that only `dump_documents` needs."""
+    if isinstance(value, dict):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, _BareLetter) else value
+
+
 def _read_int(loader: Any, node: yaml.ScalarNode) -> int:
     text = loader.construct_scalar(node).replace("_", "")
     digits = text.lstrip("+-")

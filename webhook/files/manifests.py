@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from webhook.files.dialect import plain
 from webhook.files.documents import Document, parse_documents
 from webhook.files.text import read_text, source_name
 from webhook.model.errors import InputError
@@ -58,7 +59,7 @@ def unpack(document: Document) -> Iterator[Document]:
 def convert(document: Document, shape: type[T]) -> T:
     """The fields of an object that `shape` declares."""
     try:
-        return msgspec.convert(without_nulls(document.data), shape)
+        return msgspec.convert(plain(without_nulls(document.data)), shape)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at ")
         place = place.rpartition("`$")[2].strip("`.").removesuffix("[...]")
