@@ -46,6 +46,9 @@ def connect(kubeconfig: str | None, context: str | None) -> Connection:
             namespace = (ACCOUNT_FOLDER / "namespace").read_text().strip()
         configuration.connection_pool_maxsize = POOL_SIZE
         pool = client.ApiClient(configuration).rest_client.pool_manager
+        if configuration.verify_ssl and configuration.ssl_ca_cert:
+            pool.connection_pool_kw["ssl_context"] = _trusting(Path(configuration.ssl_ca_cert).read_text())
+            pool.connection_pool_kw["ca_certs"] = None
     except (config.ConfigException, OSError) as error:
         raise InputError(f"{path or 'the service account'}: {error}") from None
     except Exception:
@@ -104,9 +107,13 @@ def _from_plain_kubeconfig(path: Path) -> Connection | None:
     return _with_token(cluster["server"].rstrip("/"), namespace, authority, lambda: user["token"])
 
 
-def _with_token(host: str, namespace: str, authority: str, token: Callable[[], str]) -> Connection:
+def _trusting(authority: str) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=authority)
     # Python 3.13 refuses the CAs of older clusters, which kubectl accepts.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    pool = urllib3.PoolManager(maxsize=POOL_SIZE, ssl_context=context)
+    return context
+
+
+def _with_token(host: str, namespace: str, authority: str, token: Callable[[], str]) -> Connection:
+    pool = urllib3.PoolManager(maxsize=POOL_SIZE, ssl_context=_trusting(authority))
     return Connection(host, namespace, pool, lambda: {"Authorization": f"Bearer {token().strip()}"})
