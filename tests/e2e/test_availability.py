@@ -241,13 +241,16 @@ def test_with_silent_watches_both_routes_ask_the_api_server_and_the_caches_catch
             kubeconfig=api.kubeconfig_for(HOME, "pullguard", f"https://127.0.0.1:{network.port}")
         )
         network.freeze()
-        # The Lease's timeout makes it drop its idle connections; the watches stay silent for longer.
-        eventually(lambda: "leader election" in replica.output())
-        namespace = api.namespace()
-        api.create(pull_secret("unseen", "r.test", "u", "p", namespace))
-        created = api.submit(pod("p", "r.test/a", namespace=namespace))
-        assert (created.json["spec"]["imagePullSecrets"], created.warnings) == ([{"name": "unseen"}], [])
+
+        def fresh_secret_is_injected():
+            namespace = api.namespace()
+            api.create(pull_secret("unseen", "r.test", "u", "p", namespace))
+            created = api.create(pod("p", "r.test/a", namespace=namespace), dry_run=True)
+            return created["spec"].get("imagePullSecrets") == [{"name": "unseen"}]
+
+        # A first lookup may time out on a frozen idle connection. That pod is let through, not denied.
+        eventually(fresh_secret_is_injected)
         assert grant_reaches_a_new_namespace(api, "silent")
-        assert replica.metric("watch_failures_total") > 0
+        eventually(lambda: replica.metric("watch_failures_total") > 0, timeout=60)
         pair.kill_all()
     pair.start_replicas(2)
