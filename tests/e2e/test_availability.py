@@ -245,10 +245,10 @@ def test_with_silent_watches_both_routes_ask_the_api_server_and_the_caches_catch
         def fresh_secret_is_injected():
             namespace = api.namespace()
             api.create(pull_secret("unseen", "r.test", "u", "p", namespace))
-            created = api.create(pod("p", "r.test/a", namespace=namespace), dry_run=True)
-            return created["spec"].get("imagePullSecrets") == [{"name": "unseen"}]
+            reply = api.submit(pod("p", "r.test/a", namespace=namespace), dry_run=True)
+            return reply.json.get("spec", {}).get("imagePullSecrets") == [{"name": "unseen"}]
 
-        # A first lookup may time out on a frozen idle connection. That pod is let through, not denied.
+        # The first lookup may lose half of its time to a frozen idle connection.
         eventually(fresh_secret_is_injected)
         assert grant_reaches_a_new_namespace(api, "silent")
         eventually(lambda: replica.metric("watch_failures_total") > 0, timeout=60)

@@ -51,10 +51,19 @@ class LiveFacts:
         with self._lock:
             future = self._waiting.pop(name)
         try:
-            future.set_result(self._read(name))
+            future.set_result(self._read_with_retry(name))
         except Exception as error:
             log.warning("could not confirm namespace %s: %s", name, error)
             future.set_exception(error)
+
+    def _read_with_retry(self, name: str) -> NamespaceFacts:
+        """An idle connection may have gone silent. If /mutate gave up on it, /validate would deny the pod."""
+        try:
+            return self._read(name)
+        except ApiError as error:
+            if error.status:
+                raise
+            return self._read(name)
 
     def _read(self, name: str) -> NamespaceFacts:
         api = self._api

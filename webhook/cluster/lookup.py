@@ -14,7 +14,8 @@ from webhook.policy.rules import Namespace
 T = TypeVar("T")
 U = TypeVar("U")
 
-TIMEOUT = 3.0
+# Leaves an admission time for a second try.
+TIMEOUT = 1.5
 
 
 def if_allowed(read: Callable[[], T], otherwise: U) -> T | U:
