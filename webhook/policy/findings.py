@@ -53,7 +53,7 @@ def no_credentials(slot: Slot, candidate: Candidate, secrets: PodSecrets, *, pod
         message += f" (the source of the granted Secret {grant.name} is missing or malformed)"
     name = secrets.unlisted_cover(image)
     if name:
-        fix = f"A Secret was not injected; try again, or list it in the pod: imagePullSecrets: [{{name: {name}}}]"
+        fix = f"Try again, or list the Secret in the pod: imagePullSecrets: [{{name: {name}}}]"
     else:
         name = _free_secret_name(image.registry, secrets)
         fix = (
