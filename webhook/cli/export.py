@@ -70,8 +70,7 @@ def _containerd(**flags: Any) -> None:
       pullguard export containerd --config config.yaml --out /etc/containerd/certs.d
     """
     files = _export_for_nodes(containerd.export, **flags)
-    for path in leftovers(files, flags["out"], "*/hosts.toml") if flags["out"] else ():
-        warn(f"{path} is from an earlier export, and containerd will obey it until you delete it")
+    _warn_of_leftovers(files, flags["out"], "*/hosts.toml", "containerd")
 
 
 @command.command("crio")
@@ -84,8 +83,7 @@ def _crio(**flags: Any) -> None:
       pullguard export crio --config config.yaml > /etc/containers/registries.conf.d/50-pullguard.conf
     """
     files = _export_for_nodes(crio.export, **flags)
-    for path in leftovers(files, flags["out"], "registries.conf") if flags["out"] else ():
-        warn(f"{path} is from an earlier export, and CRI-O will obey it until you delete it")
+    _warn_of_leftovers(files, flags["out"], "registries.conf", "CRI-O")
 
 
 @command.command("docker")
@@ -113,6 +111,11 @@ def _export_for_nodes(
     result = export(Plan(_rules(config_path, kubeconfig, context).config, trusted))
     _deliver(result.files, result.notes, out, force)
     return result.files
+
+
+def _warn_of_leftovers(files: Mapping[str, str], out: Path | None, glob: str, runtime: str) -> None:
+    for path in leftovers(files, out, glob) if out else ():
+        warn(f"{path} is from an earlier export, and {runtime} will obey it until you delete it")
 
 
 @command.command("images")
