@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +69,18 @@ def _in_full_packets(sock: socket.socket) -> Iterator[None]:
         sock.setsockopt(socket.IPPROTO_TCP, cork, False)
 
 
+@contextmanager
+def _until_it_would_wait(sock: ssl.SSLSocket) -> Iterator[None]:
+    """Ends the block there. With a timeout, Python would also poll before each TLS record that it writes."""
+    timeout = sock.gettimeout()
+    sock.settimeout(0)
+    try:
+        with suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            yield
+    finally:
+        sock.settimeout(timeout)
+
+
 class _Socket(socket.socket):
     def recv_into(self, *args: Any, **options: Any) -> int:
         _arm(self)
@@ -93,24 +105,22 @@ class _TlsSocket(ssl.SSLSocket):
         view = memoryview(buffer)[: nbytes or None]
         filled = super().recv_into(view, len(view), flags)
         if filled and len(view) - filled > _RECORD_BYTES:
-            timeout, read = self.gettimeout(), cast(Callable[[int, memoryview], int], super().read)
-            self.settimeout(0)
-            try:
+            read = cast(Callable[[int, memoryview], int], super().read)
+            with _until_it_would_wait(self):
                 while filled < len(view) and (more := read(len(view) - filled, view[filled:])):
                     filled += more
-            except ssl.SSLWantReadError:
-                pass
-            finally:
-                self.settimeout(timeout)
         return filled
 
     def sendall(self, data: Any, flags: int = 0) -> None:
-        _arm(self)
-        view, sent, send = memoryview(data), 0, super().send
+        view, sent, write = memoryview(data), 0, super().write
         try:
             with _in_full_packets(self) if len(view) > _RECORD_BYTES else nullcontext():
                 while sent < len(view):
-                    sent += send(view[sent:], flags)
+                    _arm(self)
+                    sent += self.send(view[sent:], flags)
+                    with _until_it_would_wait(self) if sent < len(view) else nullcontext():
+                        while sent < len(view):
+                            sent += write(view[sent:])
         except ssl.SSLEOFError:
             # The server may have refused an upload halfway. After this error, urllib3 still reads the reply.
             raise BrokenPipeError from None
