@@ -42,19 +42,20 @@ def is_digest_of(digest: str, content: bytes) -> bool:
 
 def verified(blob: Descriptor, chunks: Iterable[bytes], source: str) -> Iterator[bytes]:
     """Passes a blob on, but its last bytes only once the whole is known to be right."""
-    hasher, size, held = hashlib.new(_algorithm(blob.digest)), 0, b""
+    hasher, size, last = hashlib.new(_algorithm(blob.digest)), 0, b""
     for chunk in chunks:
         if (size := size + len(chunk)) > blob.size:
             break
         hasher.update(chunk)
-        if held:
-            yield held
-        held = chunk
+        if size < blob.size:
+            yield chunk
+        else:
+            last += chunk
     if size != blob.size or not blob.digest.endswith(f":{hasher.hexdigest()}"):
         raise RegistryError(
             Cause.CORRUPT_IMAGE, f"the blob {blob.digest} of {source} does not match its digest"
         )
-    yield held
+    yield last
 
 
 def _algorithm(digest: str) -> str:
