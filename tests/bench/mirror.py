@@ -26,6 +26,10 @@ def mirror(folder: Path):
         huge = source.push("huge/app:v1", [125 * MB] * 8)
         _, peak = _copy(_pullguard, {"huge/app:v1": huge}, source, folder, ca)
         yield f"one 1 GB image: pullguard peaks at {peak:.0f} MiB"
+        names = [f"many/app{n}:v1" for n in range(12)]
+        many = {name: source.push(name, [20 * MB] * 4, seed=100 + n) for n, name in enumerate(names)}
+        _, peak = _copy(_pullguard, many, source, folder, ca)
+        yield f"12 images of 80 MB: pullguard peaks at {peak:.0f} MiB"
 
 
 def _compare(title, images, source, folder, ca):

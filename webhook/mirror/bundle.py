@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import BinaryIO
 
 from webhook.mirror.layout import (
+    FILE_CHUNK,
     MISSING_ANNOTATION,
     PRIVATE_ANNOTATION,
     Layout,
@@ -23,7 +24,6 @@ from webhook.model.errors import InputError
 from webhook.model.reference import Reference, is_short_name, try_reference
 from webhook.model.text import shorten
 from webhook.net.errors import RegistryError
-from webhook.net.transport import CHUNK_BYTES
 
 MAX_FILES = 200_000
 MAX_INDEX_BYTES = 16 * 2**20
@@ -70,8 +70,8 @@ class Bundle(Layout):
     def read(self, digest: str) -> Iterator[bytes]:
         start, size = self._places[blob_path(digest)]
         try:
-            for offset in range(0, size, CHUNK_BYTES):
-                yield os.pread(self._file.fileno(), min(CHUNK_BYTES, size - offset), start + offset)
+            for offset in range(0, size, FILE_CHUNK):
+                yield os.pread(self._file.fileno(), min(FILE_CHUNK, size - offset), start + offset)
         except OSError as error:
             raise RegistryError(Cause.CORRUPT_IMAGE, f"{self._source}: {error.strerror}") from None
 

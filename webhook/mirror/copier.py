@@ -14,7 +14,6 @@ from webhook.background import KeyedLocks, side_by_side
 from webhook.mirror.store import Sink, Source, verified
 from webhook.mirror.tree import Tree, listed_referrers, referrers_tag
 from webhook.model.errors import PullguardError
-from webhook.net.transport import CHUNK_BYTES
 from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest
 from webhook.registry.repository import Repository
 
@@ -51,8 +50,6 @@ class Copier:
     """Safe to share between threads, which then upload a shared layer once. Raises `RegistryError`."""
 
     def __init__(self) -> None:
-        # Once glibc has freed a block this large, it reuses chunks' memory instead of mapping it anew.
-        bytes(8 * CHUNK_BYTES)
         # By the sink's host and the blob's digest.
         self._holders: LRUCache[tuple[str, str], _Holder] = LRUCache(MAX_BLOBS_REMEMBERED)
         self._locks, self._holders_lock = KeyedLocks(), threading.Lock()

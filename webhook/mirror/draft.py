@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from webhook.mirror.layout import (
+    FILE_CHUNK,
     FULL_NAME_ANNOTATION,
     MISSING_ANNOTATION,
     NAME_ANNOTATION,
@@ -30,7 +31,7 @@ from webhook.mirror.tree import Tree
 from webhook.model.errors import InputError
 from webhook.model.reference import Reference
 from webhook.net.errors import RegistryError
-from webhook.net.transport import CHUNK_BYTES, Body
+from webhook.net.transport import Body
 from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest
 
 
@@ -62,7 +63,7 @@ class Draft(Layout):
 
     def read(self, digest: str) -> Iterator[bytes]:
         with (self.folder / blob_path(digest)).open("rb") as file:
-            yield from iter(partial(file.read, CHUNK_BYTES), b"")
+            yield from iter(partial(file.read, FILE_CHUNK), b"")
 
     def is_intact(self, digest: str) -> bool:
         """Whether the blob is here, and still right. After the crossing, it is too late to find out."""
@@ -105,7 +106,7 @@ class Draft(Layout):
         # The index comes last, so that a file which is cut off anywhere lacks it.
         documents = {"oci-layout": {"imageLayoutVersion": "1.0.0"}, "index.json": index}
         with self._writing():
-            with tarfile.open(self.folder / "bundle.tar", "w", copybufsize=CHUNK_BYTES) as archive:  # type: ignore[call-overload]
+            with tarfile.open(self.folder / "bundle.tar", "w", copybufsize=FILE_CHUNK) as archive:  # type: ignore[call-overload]
                 for path in sorted(map(blob_path, self._digests)):
                     with (self.folder / path).open("rb") as file:
                         archive.addfile(_member(path, os.fstat(file.fileno()).st_size), file)

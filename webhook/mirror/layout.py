@@ -12,6 +12,7 @@ from webhook.model.reference import Reference
 from webhook.net.errors import RegistryError
 from webhook.registry.manifests import MAX_MANIFEST_SIZE, Descriptor, RawManifest
 
+FILE_CHUNK = 2**19
 # The first has no fixed meaning, and `docker save` puts only the tag there.
 NAME_ANNOTATION = "org.opencontainers.image.ref.name"
 FULL_NAME_ANNOTATION = "io.containerd.image.name"

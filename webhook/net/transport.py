@@ -4,6 +4,7 @@ import base64
 import http.client
 import os
 import ssl
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from webhook import __version__
 from webhook.model.causes import Cause
 from webhook.model.config import Probes
 from webhook.model.keyring import Credential
+from webhook.net.chunks import SMALLEST_CHUNK, next_chunk_size
 from webhook.net.errors import ProbeForbiddenError, RegistryError
 from webhook.net.networks import Address, is_confined_to_loopback, permits
 from webhook.net.proxies import Proxies, Proxy
@@ -26,7 +28,6 @@ from webhook.net.urls import Url, UrlOrigin
 MAX_POOLS = 64
 IDLE_CONNECTIONS_PER_POOL = 4
 SMALL_BODY = 64 * 1024
-CHUNK_BYTES = 2**19
 # Behind a proxy, outside names often have no local answer at all.
 PROXIED_LOOKUP_SECONDS = 0.5
 
@@ -78,6 +79,7 @@ class Transport:
         confined = is_confined_to_loopback(probes.networks)
         self._resolver = resolver or (offline_resolver if confined else system_resolver)
         self._proxies = Proxies(os.environ)
+        self._downloads: set[urllib3.BaseHTTPResponse] = set()
         context = tls_context(probes.ca_file)
         self._pools = {
             proxy: _pools(proxy, context, connections) for proxy in (None, *self._proxies.by_scheme.values())
@@ -114,9 +116,8 @@ class Transport:
                     decode_content=False,
                 )
                 if stream and response.status in (200, 206):
-                    return Reply(
-                        response.status, response.headers, None, _chunks(response, attempt, url.origin)
-                    )
+                    chunks = self._chunks(response, attempt, url.origin)
+                    return Reply(response.status, response.headers, None, chunks)
                 return Reply(response.status, response.headers, _read_body(response, limit))
 
         try:
@@ -126,6 +127,26 @@ class Transport:
             if body:
                 raise
             return send()
+
+    def _chunks(
+        self, response: urllib3.BaseHTTPResponse, attempt: Attempt, origin: UrlOrigin
+    ) -> Iterator[bytes]:
+        """The attempt is set for each read alone, since the chunks may be feeding another request."""
+        size = SMALLEST_CHUNK
+        self._downloads.add(response)
+        try:
+            while True:
+                began = time.monotonic()
+                with _attempting(attempt, origin):
+                    chunk = response.read(size, decode_content=False)
+                if not chunk:
+                    return
+                size = next_chunk_size(size, time.monotonic() - began, len(self._downloads))
+                yield chunk
+        finally:
+            self._downloads.remove(response)
+            response.close()
+            response.release_conn()
 
     def _vetted_addresses(self, name: str, deadline: Deadline) -> Sequence[Address]:
         found = resolve(name, self._resolver, deadline.remaining())
@@ -177,20 +198,6 @@ def _attempting(attempt: Attempt, origin: UrlOrigin) -> Iterator[None]:
         raise _translate(error, origin) from None
     finally:
         current_attempt.reset(token)
-
-
-def _chunks(response: urllib3.BaseHTTPResponse, attempt: Attempt, origin: UrlOrigin) -> Iterator[bytes]:
-    """The attempt is set for each read alone, since the chunks may be feeding another request."""
-    try:
-        while True:
-            with _attempting(attempt, origin):
-                chunk = response.read(CHUNK_BYTES, decode_content=False)
-            if not chunk:
-                return
-            yield chunk
-    finally:
-        response.close()
-        response.release_conn()
 
 
 def _read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:
