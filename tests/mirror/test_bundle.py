@@ -145,7 +145,7 @@ def test_a_wrong_digest_leaves_no_tag(operator, mirror, image, bundle, part):
     blob = {"layer": image.layers[0], "manifest": image.manifest, "index": image.index}[part]
     repack(bundle, lambda files: files.update({f"blobs/sha256/{blob.digest[7:]}": blob.data[:-1] + b"?"}))
     printed = operator.mirror("load", bundle, status=1)
-    assert (blob.digest in printed, "does not match its digest" in printed) == (True, True)
+    assert (blob.digest in printed, "in the bundle does not match its digest" in printed) == (True, True)
     assert mirror.tags("all/team/app") == []
 
 

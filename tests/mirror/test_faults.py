@@ -71,6 +71,18 @@ def test_a_corrupt_blob_is_named_and_leaves_no_tag(operator, source, mirror, siz
     assert (mirror.tags("all/app"), mirror.blob_file(layer.digest).exists()) == ([], False)
 
 
+@pytest.mark.parametrize("difference", [-1000, 1000])
+def test_a_blob_of_the_wrong_size_is_named_and_not_tried_again(operator, source, mirror, difference):
+    image = source.push("app:v1", (MIB,))
+    layer = image.layers[0]
+    source.blob_file(layer.digest).write_bytes(bytes(layer.size + difference))
+    printed = operator.mirror("sync", image.reference, status=1)
+    sizes = f"{layer.size + difference:,} bytes, and its manifest says {layer.size:,}"
+    assert f"the blob {layer.digest} of {source.host}/app has {sizes}" in printed
+    assert source.access_log().count(f'"GET /v2/app/blobs/{layer.digest}') <= 1
+    assert mirror.tags("all/app") == []
+
+
 @pytest.mark.parametrize("size", [3 * MIB, 40 * MIB])
 def test_a_full_disk_is_named_and_a_second_run_finishes(operator, source, mirror, size):
     image = source.push("app:v1", (100_000, size))

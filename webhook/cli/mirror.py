@@ -45,7 +45,7 @@ def command() -> None:
       pullguard mirror save -f manifests/ --out images.tar
       pullguard mirror load images.tar --config config.yaml
 
-    Exit status: 1 if an image failed, or with --dry-run, is missing.
+    Exit status: 1 if an image failed, or with --dry-run, is missing; 2 for bad input.
     """
 
 

@@ -93,9 +93,10 @@ class Copier:
             transfer.uploads.append(blob.size)
 
     def _content(self, blob: Descriptor, transfer: Transfer) -> Iterator[bytes]:
-        sent = 0
+        source, sent = transfer.source, 0
+        place = source.name if isinstance(source, Repository) else f"{source.name} in the bundle"
         try:
-            for chunk in verified(blob, transfer.source.read_blob(blob), transfer.source.name):
+            for chunk in verified(blob, source.read_blob(blob), place):
                 self._check_stop()
                 sent += len(chunk)
                 transfer.advance(len(chunk))

@@ -83,7 +83,8 @@ class LayoutRepository:
         content = b"".join(self._layout.read(digest))
         if not is_digest_of(digest, content):
             raise RegistryError(
-                Cause.CORRUPT_IMAGE, f"the manifest {digest} of {self.name} does not match its digest"
+                Cause.CORRUPT_IMAGE,
+                f"the manifest {digest} of {self.name} in the bundle does not match its digest",
             )
         return RawManifest(content, entry.media_type if entry else "")
 

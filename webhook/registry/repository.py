@@ -1,5 +1,6 @@
 """Reads from and writes to one repository of a registry, streaming its blobs."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -171,6 +172,10 @@ class Repository:
             f"bytes {position}-"
         ):
             raise RegistryError(Cause.REGISTRY_ERROR, f"{self.name} resumed a download at the wrong place")
+        length = reply.headers.get("Content-Length", "")
+        if reply.status == 200 and re.fullmatch(r"[0-9]{1,18}", length) and int(length) != blob.size:
+            sizes = f"{int(length):,} bytes, and its manifest says {blob.size:,}"
+            raise RegistryError(Cause.CORRUPT_IMAGE, f"the blob {blob.digest} of {self.name} has {sizes}")
         # Ranges are optional, so the blob may come from its beginning again.
         unwanted = position if reply.status == 200 else 0
         for chunk in reply.chunks:
