@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -10,15 +9,14 @@ from typing import NamedTuple
 import msgspec
 from cachetools import LRUCache
 
-from webhook.background import KeyedLocks, side_by_side
+from webhook.background import KeyedLocks
+from webhook.mirror.schedule import copy_each
 from webhook.mirror.store import Sink, Source, verified
 from webhook.mirror.tree import Tree, listed_referrers, referrers_tag
 from webhook.model.errors import PullguardError
 from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest
 from webhook.registry.repository import Repository
 
-# For each image, as Docker has it. With more, the largest layer gets too small a share, and ends long after.
-BLOBS_AT_ONCE = 3
 MAX_BLOBS_REMEMBERED = 20_000
 
 
@@ -61,11 +59,7 @@ class Copier:
 
     def copy(self, tree: Tree, version: str, transfer: Transfer) -> None:
         """Copies an image under a tag or digest."""
-        copies = side_by_side(partial(self._copy_blob, transfer), tree.all_blobs(), BLOBS_AT_ONCE)
-        # After a failure the others still finish, so that the next run has less to do.
-        wait(copies)
-        for each in copies:
-            each.result()
+        copy_each(partial(self._copy_blob, transfer), tree.all_blobs())
         self._write(tree, version, transfer)
 
     def _copy_blob(self, transfer: Transfer, blob: Descriptor) -> None:
