@@ -108,6 +108,10 @@ def pullguard() -> None:
 
     Exit status: 0 fine, 1 something would be denied or is failing, 2 bad input.
     """
+    # By now the command is imported, and what that made need never be searched for garbage.
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
@@ -116,6 +120,7 @@ def main() -> None:
     # A process that runs for weeks would hoard its garbage, such as the tracebacks of failed probes.
     if _LONG_RUNNING_COMMANDS.isdisjoint(sys.argv[1:2]):
         gc.set_threshold(20_000, 20, 20)
+        gc.disable()
     atexit.register(gc.freeze)
     as_plugin = Path(sys.argv[0]).stem == "kubectl-pullguard"
     pullguard(prog_name="kubectl pullguard" if as_plugin else "pullguard", complete_var="_PULLGUARD_COMPLETE")

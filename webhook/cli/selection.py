@@ -11,10 +11,8 @@ import click
 from webhook.cli import options
 from webhook.cli.configuration import choose_config
 from webhook.cli.printing import note, warn
-from webhook.export.images import rewritable_images
 from webhook.model.errors import InputError
 from webhook.policy.rules import Namespace, Rules
-from webhook.preview.inputs import pods_in_use
 
 if TYPE_CHECKING:
     from webhook.cluster.api import Api
@@ -66,11 +64,15 @@ class Selection:
             options.require_namespace(api, self.namespace)
         name = self.namespace or (api.namespace if api else "default")
         used = [(self.named_namespace(name), image) for image in self.images]
-        for place, pod in pods_in_use(
-            self.filenames, api, name, warn, everywhere=self.all_namespaces, tell=note
-        ):
-            used += ((place, image) for image in rewritable_images(rules, place, pod))
-        return used
+        return used + self._images_of_pods(rules, api, name) if api or self.filenames else used
+
+    def _images_of_pods(self, rules: Rules, api: "Api | None", namespace: str) -> list[tuple[Namespace, str]]:
+        # A copy of named images starts sooner without these.
+        from webhook.export.images import rewritable_images
+        from webhook.preview.inputs import pods_in_use
+
+        pods = pods_in_use(self.filenames, api, namespace, warn, everywhere=self.all_namespaces, tell=note)
+        return [(place, image) for place, pod in pods for image in rewritable_images(rules, place, pod)]
 
     def named_namespace(self, name: str) -> Namespace:
         """With its labels if -n named it and the cluster is in use, since rules may select by them."""
