@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from webhook.mirror.schedule import copy_each
+from webhook.mirror import schedule
+from webhook.mirror.schedule import BLOBS_AT_ONCE, copy_each
 from webhook.registry.manifests import Descriptor
 
 PATIENCE = 30
@@ -15,48 +16,77 @@ def blobs_of(*megabytes):
     return [Descriptor(f"sha256:{n:064}", int(size * 10**6)) for n, size in enumerate(megabytes)]
 
 
-def test_the_others_pass_a_dominant_blob_in_single_file_and_in_order():
-    largest, *others = blobs = blobs_of(100, 50, 30, 15, 5, 0.001)
-    steps, finished = [], threading.Semaphore(0)
+@pytest.fixture
+def endless_head_start(monkeypatch):
+    monkeypatch.setattr(schedule, "FAST_LINK", 1)
+    monkeypatch.setattr(schedule, "LONGEST_HEAD_START", 10 * PATIENCE)
 
-    def copy(blob):
-        if blob is largest:
-            assert all(finished.acquire(timeout=PATIENCE) for _ in others)
-            return
-        steps.append(("begin", blob))
-        time.sleep(0.01)
-        steps.append(("end", blob))
-        finished.release()
+
+@pytest.mark.usefixtures("endless_head_start")
+def test_on_a_fast_link_uploads_open_together_and_send_in_order():
+    blobs, steps = blobs_of(100, 50, 30, 15, 5), []
+    opened = threading.Barrier(len(blobs), timeout=PATIENCE)
+
+    def copy(turn):
+        opened.wait()
+        with turn.take():
+            steps.append(("begin", turn.blob))
+            time.sleep(0.01)
+            steps.append(("end", turn.blob))
 
     copy_each(copy, blobs)
-    assert steps == [(step, blob) for blob in others for step in ("begin", "end")]
+    assert steps == [(step, blob) for blob in blobs for step in ("begin", "end")]
 
 
-def test_a_dominant_blob_that_is_there_already_holds_nothing_up():
-    blobs, together, met = blobs_of(200, 60, 60, 60), threading.Barrier(3, timeout=PATIENCE), []
-    copy_each(lambda blob: blob is blobs[0] or met.append(together.wait()), blobs)
-    assert sorted(met) == [0, 1, 2]
+@pytest.mark.usefixtures("endless_head_start")
+def test_the_next_blob_is_sent_while_the_registry_stores_the_last():
+    storing, met = threading.Barrier(2, timeout=PATIENCE), []
+
+    def copy(turn):
+        with turn.take():
+            pass
+        met.append(storing.wait())
+
+    copy_each(copy, blobs_of(100, 50))
+    assert sorted(met) == [0, 1]
 
 
-@pytest.mark.parametrize("megabytes", [(100, 100, 100), (100, 75, 74), (2, *[0.001] * 11)])
-def test_three_go_together_where_single_file_would_take_longer(megabytes):
-    together, met = threading.Barrier(3, timeout=PATIENCE), []
-    copy_each(lambda _: met.append(together.wait()), blobs_of(*megabytes))
-    assert len(met) == len(megabytes)
+def test_on_a_slow_link_the_blobs_flow_together_and_no_more_than_the_limit():
+    together, flowing, counts = threading.Barrier(BLOBS_AT_ONCE, timeout=PATIENCE), set(), []
+
+    def copy(turn):
+        with turn.take():
+            flowing.add(turn)
+            counts.append(len(flowing))
+            together.wait()
+            flowing.remove(turn)
+
+    copy_each(copy, blobs_of(10**6, *[1] * (2 * BLOBS_AT_ONCE - 1)))
+    assert (len(counts), max(counts)) == (2 * BLOBS_AT_ONCE, BLOBS_AT_ONCE)
 
 
+@pytest.mark.usefixtures("endless_head_start")
+def test_a_blob_that_is_there_already_holds_nothing_up():
+    present, missing = blobs = blobs_of(200, 60)
+    waits = []
+    copy_each(lambda turn: turn.blob is present or waits.append((turn.blob, turn.come.wait(PATIENCE))), blobs)
+    assert waits == [(missing, True)]
+
+
+@pytest.mark.usefixtures("endless_head_start")
 @pytest.mark.parametrize("failing", [0, 1])
 def test_after_a_failure_the_others_still_finish(failing):
     blobs, copied = blobs_of(100, 20, 10, 5), []
 
-    def copy(blob):
-        if blob is blobs[failing]:
+    def copy(turn):
+        if turn.blob is blobs[failing]:
             raise OSError("the disk is full")
-        copied.append(blob)
+        with turn.take():
+            copied.append(turn.blob)
 
     with pytest.raises(OSError, match="full"):
         copy_each(copy, blobs)
-    assert len(copied) == 3
+    assert copied == blobs[:failing] + blobs[failing + 1 :]
 
 
 def test_an_index_without_images_has_nothing_to_copy():

@@ -10,7 +10,7 @@ import msgspec
 from cachetools import LRUCache
 
 from webhook.background import KeyedLocks
-from webhook.mirror.schedule import copy_each
+from webhook.mirror.schedule import Turn, copy_each
 from webhook.mirror.store import Sink, Source, verified
 from webhook.mirror.tree import Tree, listed_referrers, referrers_tag
 from webhook.model.errors import PullguardError
@@ -62,39 +62,42 @@ class Copier:
         copy_each(partial(self._copy_blob, transfer), tree.all_blobs())
         self._write(tree, version, transfer)
 
-    def _copy_blob(self, transfer: Transfer, blob: Descriptor) -> None:
-        sink, key = transfer.sink, (transfer.sink.name.partition("/")[0], blob.digest)
+    def _copy_blob(self, transfer: Transfer, turn: Turn) -> None:
+        blob, sink = turn.blob, transfer.sink
+        key = (sink.name.partition("/")[0], blob.digest)
         self._check_stop()
         # Others wait for the first upload, and then mount it. Nobody waits for another registry's slow copy.
         with self._locks.hold((transfer.source.name.partition("/")[0], *key)):
             with self._holders_lock:
                 holder = self._holders.get(key)
             if holder is None:
-                self._upload_if_missing(blob, transfer)
+                self._upload_if_missing(turn, transfer)
                 with self._holders_lock:
                     self._holders[key] = _Holder(sink.name, _open_host(transfer.source))
                 return
         if _is_mounted(blob, holder, transfer):
             transfer.advance(blob.size)
         else:
-            self._upload_if_missing(blob, transfer)
+            self._upload_if_missing(turn, transfer)
 
-    def _upload_if_missing(self, blob: Descriptor, transfer: Transfer) -> None:
+    def _upload_if_missing(self, turn: Turn, transfer: Transfer) -> None:
+        blob = turn.blob
         if transfer.sink.has_blob(blob.digest):
             transfer.advance(blob.size)
         else:
-            transfer.sink.write_blob(blob, lambda: self._content(blob, transfer))
+            transfer.sink.write_blob(blob, lambda: self._content(turn, transfer))
             transfer.uploads.append(blob.size)
 
-    def _content(self, blob: Descriptor, transfer: Transfer) -> Iterator[bytes]:
-        source, sent = transfer.source, 0
+    def _content(self, turn: Turn, transfer: Transfer) -> Iterator[bytes]:
+        blob, source, sent = turn.blob, transfer.source, 0
         place = source.name if isinstance(source, Repository) else f"{source.name} in the bundle"
         try:
-            for chunk in verified(blob, source.read_blob(blob), place):
-                self._check_stop()
-                sent += len(chunk)
-                transfer.advance(len(chunk))
-                yield chunk
+            with turn.take():
+                for chunk in verified(blob, source.read_blob(blob), place):
+                    self._check_stop()
+                    sent += len(chunk)
+                    transfer.advance(len(chunk))
+                    yield chunk
         finally:
             if sent < blob.size:
                 transfer.advance(-sent)

@@ -1,46 +1,54 @@
-"""Which of an image's blobs are copied at the same time."""
+"""When each of an image's blobs sends its bytes."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
+from contextlib import contextmanager
 
 from webhook.background import side_by_side
 from webhook.registry.manifests import Descriptor
 
-# For each image, as Docker has it.
-BLOBS_AT_ONCE = 3
-# About what a distant registry could send in the time that one blob's four requests take.
-REQUESTS_IN_BYTES = 10**6
-# How much longer than the largest blob the others may take in single file.
-LEEWAY = 1.1
+# For each image, as `docker push` has it.
+BLOBS_AT_ONCE = 5
+# In bytes per second. At this speed the processors are the limit, and a second connection gains nothing.
+FAST_LINK = 200 * 10**6
+LONGEST_HEAD_START = 0.5
 
 
-def copy_each(copy: Callable[[Descriptor], None], blobs: Sequence[Descriptor]) -> None:
+class Turn:
+    """A blob's place in the order."""
+
+    def __init__(self, blob: Descriptor) -> None:
+        self.blob = blob
+        self.come, self.over = threading.Event(), threading.Event()
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        self.come.wait()
+        try:
+            yield
+        finally:
+            self.over.set()
+
+
+def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None:
     """Takes the blobs with the largest first. After a failure the others still finish, for the next run.
 
-    An image is there when its largest blob is, so that blob shares the link and the processors with no more
-    others than it must. Once it is done, or is found to be there already, the rest go side by side.
+    Uploads are opened side by side, and then each gets a head start on the next. On a fast link the registry
+    thus stores one blob while the next arrives. On a slow or throttled one they soon all flow together.
     """
-    kept_free = BLOBS_AT_ONCE - 2 if _has_dominant_blob(blobs) else 0
-    places = threading.Semaphore(BLOBS_AT_ONCE - kept_free)
 
-    def copy_and_make_room(blob: Descriptor) -> None:
+    def copy_and_pass_on(turn: Turn) -> None:
         try:
-            copy(blob)
+            copy(turn)
         finally:
-            places.release(1 + kept_free if blob is blobs[0] else 1)
+            turn.over.set()
 
-    copies = []
-    for blob in blobs:
-        # Waiting here keeps the order, so that no large blob is left to run alone at the end.
-        places.acquire()
-        copies += side_by_side(copy_and_make_room, [blob], 1)
+    turns = [Turn(blob) for blob in blobs]
+    copies = side_by_side(copy_and_pass_on, turns, BLOBS_AT_ONCE)
+    for turn in turns:
+        turn.come.set()
+        turn.over.wait(min(turn.blob.size / FAST_LINK, LONGEST_HEAD_START))
     wait(copies)
     for each in copies:
         each.result()
-
-
-def _has_dominant_blob(blobs: Sequence[Descriptor]) -> bool:
-    """Whether single file would cost the others next to nothing, even if each connection is throttled."""
-    costs = [blob.size + REQUESTS_IN_BYTES for blob in blobs]
-    return bool(costs) and sum(costs[1:]) <= costs[0] * LEEWAY
