@@ -1,23 +1,35 @@
+import io
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhook.net.chunks import LARGEST_CHUNK, SHARED_BYTES, SMALLEST_CHUNK, next_chunk_size
+from webhook.net.chunks import LARGEST_CHUNK, SMALLEST_CHUNK, next_chunk_size, read_chunks
 
 
-def settled(size, bytes_per_second, downloads):
+def settled(size, bytes_per_second):
     for _ in range(5):
-        size = next_chunk_size(size, size / bytes_per_second, downloads)
+        size = next_chunk_size(size, size / bytes_per_second)
     return size
 
 
-def test_one_images_layers_get_the_largest_chunks_from_a_quick_source():
-    assert settled(SMALLEST_CHUNK, 10**8, downloads=3) == LARGEST_CHUNK
+def test_a_quick_source_gets_the_largest_chunks():
+    assert settled(SMALLEST_CHUNK, 10**8) == LARGEST_CHUNK
 
 
 def test_a_source_that_slows_down_gets_the_smallest():
-    assert settled(LARGEST_CHUNK, 10**5, downloads=1) == SMALLEST_CHUNK
+    assert settled(LARGEST_CHUNK, 10**5) == SMALLEST_CHUNK
 
 
-@given(st.integers(SMALLEST_CHUNK, LARGEST_CHUNK), st.floats(0, 600), st.integers(1, 24))
-def test_downloads_share_a_fixed_amount_of_memory(size, seconds, downloads):
-    assert SMALLEST_CHUNK <= next_chunk_size(size, seconds, downloads) <= SHARED_BYTES / downloads
+@given(st.integers(0, 4 * LARGEST_CHUNK), st.randoms(use_true_random=True))
+def test_the_chunks_make_up_the_whole(size, random):
+    content = random.randbytes(size)
+    chunks = [bytes(chunk) for chunk in read_chunks(io.BytesIO(content).readinto)]
+    assert b"".join(chunks) == content
+    assert all(0 < len(chunk) <= LARGEST_CHUNK for chunk in chunks)
+
+
+def test_a_chunk_that_is_kept_never_shows_a_later_ones_bytes():
+    first, *_ = read_chunks(io.BytesIO(bytes(4 * LARGEST_CHUNK)).readinto)
+    with pytest.raises(ValueError, match="released"):
+        bytes(first)

@@ -14,6 +14,7 @@ from webhook.mirror.schedule import Turn, copy_each
 from webhook.mirror.store import Sink, Source, verified
 from webhook.mirror.tree import Tree, listed_referrers, referrers_tag
 from webhook.model.errors import PullguardError
+from webhook.net.chunks import Chunk
 from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest
 from webhook.registry.repository import Repository
 
@@ -88,7 +89,7 @@ class Copier:
             transfer.sink.write_blob(blob, lambda: self._content(turn, transfer))
             transfer.uploads.append(blob.size)
 
-    def _content(self, turn: Turn, transfer: Transfer) -> Iterator[bytes]:
+    def _content(self, turn: Turn, transfer: Transfer) -> Iterator[Chunk]:
         blob, source, sent = turn.blob, transfer.source, 0
         place = source.name if isinstance(source, Repository) else f"{source.name} in the bundle"
         try:

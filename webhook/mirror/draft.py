@@ -30,6 +30,7 @@ from webhook.mirror.store import verified
 from webhook.mirror.tree import Tree
 from webhook.model.errors import InputError
 from webhook.model.reference import Reference
+from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
 from webhook.net.transport import Body
 from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest
@@ -76,7 +77,7 @@ class Draft(Layout):
             return False
         return True
 
-    def store(self, digest: str, chunks: Iterable[bytes]) -> None:
+    def store(self, digest: str, chunks: Iterable[Chunk]) -> None:
         """A blob gets its name only once it is whole."""
         path = self.folder / blob_path(digest)
         with self._writing(), tempfile.TemporaryDirectory(dir=self.folder) as scratch:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from webhook.model.causes import Cause
+from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
 from webhook.net.transport import Body
 from webhook.registry.manifests import Descriptor, RawManifest
@@ -25,7 +26,7 @@ class Store(Protocol):
 
 
 class Source(Store, Protocol):
-    def read_blob(self, blob: Descriptor) -> Iterator[bytes]: ...
+    def read_blob(self, blob: Descriptor) -> Iterator[Chunk]: ...
 
 
 class Sink(Store, Protocol):
@@ -40,7 +41,7 @@ def is_digest_of(digest: str, content: bytes) -> bool:
     return digest.endswith(f":{hashlib.new(_algorithm(digest), content).hexdigest()}")
 
 
-def verified(blob: Descriptor, chunks: Iterable[bytes], source: str) -> Iterator[bytes]:
+def verified(blob: Descriptor, chunks: Iterable[Chunk], source: str) -> Iterator[Chunk]:
     """Passes a blob on, but its last bytes only once the whole is known to be right."""
     hasher, size, last = hashlib.new(_algorithm(blob.digest)), 0, b""
     for chunk in chunks:

@@ -1,17 +1,35 @@
-"""How much of a download to read at a time."""
+"""Reads a download in chunks, through one buffer that stays in the processor's cache."""
 
-SMALLEST_CHUNK, LARGEST_CHUNK = 2**18, 2**21
-# For one chunk of each download. About three times as much is in memory.
-SHARED_BYTES = 3 * LARGEST_CHUNK
+import time
+from collections.abc import Callable, Iterator
+
+# A view is lent only until the next chunk is asked for.
+Chunk = bytes | memoryview
+
+# Powers of two, since whole TLS records and pages cost the receiver less.
+SMALLEST_CHUNK, LARGEST_CHUNK = 2**18, 2**20
 QUICK_SECONDS = 0.25
 
 
-def next_chunk_size(size: int, seconds: float, downloads: int) -> int:
-    """Takes the last chunk's size and time, and how many downloads are open.
+def read_chunks(read_into: Callable[[memoryview], int]) -> Iterator[memoryview]:
+    buffer, size = memoryview(b""), SMALLEST_CHUNK
+    while True:
+        if len(buffer) != size:
+            buffer = memoryview(bytearray(size))
+        began = time.monotonic()
+        if not (filled := read_into(buffer)):
+            return
+        if filled == size:
+            size = next_chunk_size(size, time.monotonic() - began)
+        # Whoever keeps a chunk then gets an error, and not the bytes of a later one.
+        with buffer[:filled] as chunk:
+            yield chunk
+
+
+def next_chunk_size(size: int, seconds: float) -> int:
+    """Takes the last chunk's size and time.
 
     Each chunk costs the interpreter a fixed time, so a quick source gets large ones. A slow one gets
     small ones, since its upload and its progress bar stand still until a chunk is full.
     """
-    wanted = min(size * 2 if seconds < QUICK_SECONDS else size // 2, LARGEST_CHUNK, SHARED_BYTES // downloads)
-    # Whole TLS records and pages cost the receiver less.
-    return max(wanted - wanted % SMALLEST_CHUNK, SMALLEST_CHUNK)
+    return min(size * 2, LARGEST_CHUNK) if seconds < QUICK_SECONDS else max(size // 2, SMALLEST_CHUNK)

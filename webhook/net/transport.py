@@ -4,7 +4,6 @@ import base64
 import http.client
 import os
 import ssl
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from webhook import __version__
 from webhook.model.causes import Cause
 from webhook.model.config import Probes
 from webhook.model.keyring import Credential
-from webhook.net.chunks import SMALLEST_CHUNK, next_chunk_size
+from webhook.net.chunks import Chunk, read_chunks
 from webhook.net.errors import ProbeForbiddenError, RegistryError
 from webhook.net.networks import Address, is_confined_to_loopback, permits
 from webhook.net.proxies import Proxies, Proxy
@@ -34,7 +33,7 @@ PROXIED_LOOKUP_SECONDS = 0.5
 # What the versions of OpenSSL say when the first bytes of an answer are not a TLS record.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "UNKNOWN_PROTOCOL", "PACKET_LENGTH_TOO_LONG")
 # Gives the bytes to send, from their beginning each time that it is called.
-Body = Callable[[], Iterator[bytes]]
+Body = Callable[[], Iterator[Chunk]]
 
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError, ValueError)
 
@@ -64,7 +63,7 @@ class Reply:
     # None when it was longer than the limit.
     body: bytes | None = field(repr=False)
     # In place of the body, for a successful reply that was asked for as a stream.
-    chunks: Iterator[bytes] | None = field(default=None, repr=False)
+    chunks: Iterator[Chunk] | None = field(default=None, repr=False)
 
 
 class Transport:
@@ -79,7 +78,6 @@ class Transport:
         confined = is_confined_to_loopback(probes.networks)
         self._resolver = resolver or (offline_resolver if confined else system_resolver)
         self._proxies = Proxies(os.environ)
-        self._downloads: set[urllib3.BaseHTTPResponse] = set()
         context = tls_context(probes.ca_file)
         self._pools = {
             proxy: _pools(proxy, context, connections) for proxy in (None, *self._proxies.by_scheme.values())
@@ -116,7 +114,7 @@ class Transport:
                     decode_content=False,
                 )
                 if stream and response.status in (200, 206):
-                    chunks = self._chunks(response, attempt, url.origin)
+                    chunks = _stream_body(response, attempt, url.origin)
                     return Reply(response.status, response.headers, None, chunks)
                 return Reply(response.status, response.headers, _read_body(response, limit))
 
@@ -127,26 +125,6 @@ class Transport:
             if body:
                 raise
             return send()
-
-    def _chunks(
-        self, response: urllib3.BaseHTTPResponse, attempt: Attempt, origin: UrlOrigin
-    ) -> Iterator[bytes]:
-        """The attempt is set for each read alone, since the chunks may be feeding another request."""
-        size = SMALLEST_CHUNK
-        self._downloads.add(response)
-        try:
-            while True:
-                began = time.monotonic()
-                with _attempting(attempt, origin):
-                    chunk = response.read(size, decode_content=False)
-                if not chunk:
-                    return
-                size = next_chunk_size(size, time.monotonic() - began, len(self._downloads))
-                yield chunk
-        finally:
-            self._downloads.remove(response)
-            response.close()
-            response.release_conn()
 
     def _vetted_addresses(self, name: str, deadline: Deadline) -> Sequence[Address]:
         found = resolve(name, self._resolver, deadline.remaining())
@@ -198,6 +176,26 @@ def _attempting(attempt: Attempt, origin: UrlOrigin) -> Iterator[None]:
         raise _translate(error, origin) from None
     finally:
         current_attempt.reset(token)
+
+
+def _stream_body(response: Any, attempt: Attempt, origin: UrlOrigin) -> Iterator[Chunk]:
+    # urllib3's own `readinto` makes new bytes and copies them, so this reads from the response inside it.
+    inner: http.client.HTTPResponse = response._fp
+
+    def read_into(buffer: memoryview) -> int:
+        # The attempt is set for each read alone, since the chunks may be feeding another request.
+        with _attempting(attempt, origin):
+            if not (filled := inner.readinto(buffer)) and inner.length:
+                raise http.client.IncompleteRead(b"", inner.length)
+            return filled
+
+    try:
+        yield from read_chunks(read_into)
+        # Only a connection whose reply was read to its end stays open.
+        response.release_conn()
+    finally:
+        response.close()
+        response.release_conn()
 
 
 def _read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from webhook.model.causes import Cause
 from webhook.model.decoding import try_json
+from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
 from webhook.net.sockets import Deadline
 from webhook.net.transport import Body, Reply
@@ -85,7 +86,7 @@ class Repository:
     def has_blob(self, digest: str) -> bool:
         return self._is_found(self._request("HEAD", f"blobs/{digest}"))
 
-    def read_blob(self, blob: Descriptor) -> Iterator[bytes]:
+    def read_blob(self, blob: Descriptor) -> Iterator[Chunk]:
         """Yields a blob's bytes. A download that is cut off goes on from where it was."""
         position = failures = 0
         while position < blob.size:
@@ -162,7 +163,7 @@ class Repository:
         except RegistryError:
             return
 
-    def _download(self, blob: Descriptor, position: int) -> Iterator[bytes]:
+    def _download(self, blob: Descriptor, position: int) -> Iterator[Chunk]:
         wanted = {"Range": f"bytes={position}-{blob.size - 1}"} if position else {}
         reply = self._request("GET", f"blobs/{blob.digest}", wanted, stream=True)
         if reply.chunks is None:
@@ -180,7 +181,7 @@ class Repository:
         unwanted = position if reply.status == 200 else 0
         for chunk in reply.chunks:
             if len(chunk) > unwanted:
-                yield chunk[unwanted:]
+                yield chunk[unwanted:] if unwanted else chunk
             unwanted = max(unwanted - len(chunk), 0)
 
     def _push(
