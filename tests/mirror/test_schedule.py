@@ -16,64 +16,98 @@ def blobs_of(*megabytes):
     return [Descriptor(f"sha256:{n:064}", int(size * 10**6)) for n, size in enumerate(megabytes)]
 
 
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(schedule, "FIRST_LANES", 2)
+
+
 @pytest.fixture
-def endless_head_start(monkeypatch):
-    monkeypatch.setattr(schedule, "FAST_LINK", 1)
-    monkeypatch.setattr(schedule, "LONGEST_HEAD_START", 10 * PATIENCE)
+def busy(monkeypatch):
+    monkeypatch.setattr(schedule, "BUSY_SHARE", 0)
 
 
-@pytest.mark.usefixtures("endless_head_start")
-def test_on_a_fast_link_uploads_open_together_and_send_in_order():
-    blobs, steps = blobs_of(100, 50, 30, 15, 5), []
-    opened = threading.Barrier(len(blobs), timeout=PATIENCE)
-
-    def copy(turn):
-        opened.wait()
-        with turn.take():
-            steps.append(("begin", turn.blob))
-            time.sleep(0.01)
-            steps.append(("end", turn.blob))
-
-    copy_each(copy, blobs)
-    assert steps == [(step, blob) for blob in blobs for step in ("begin", "end")]
+@pytest.fixture
+def endless_wait(monkeypatch):
+    monkeypatch.setattr(schedule, "LONGEST_WAIT", 10 * PATIENCE)
 
 
-@pytest.mark.usefixtures("endless_head_start")
-def test_the_next_blob_is_sent_while_the_registry_stores_the_last():
-    storing, met = threading.Barrier(2, timeout=PATIENCE), []
-
-    def copy(turn):
-        with turn.take():
-            pass
-        met.append(storing.wait())
-
-    copy_each(copy, blobs_of(100, 50))
-    assert sorted(met) == [0, 1]
-
-
-def test_on_a_slow_link_the_blobs_flow_together_and_no_more_than_the_limit():
-    together, flowing, counts = threading.Barrier(BLOBS_AT_ONCE, timeout=PATIENCE), set(), []
+def most_flowing(blobs, together):
+    """Copies blobs that end only once so many flow together, and counts the most that did."""
+    barrier, flowing, counts = threading.Barrier(together, timeout=PATIENCE), set(), []
 
     def copy(turn):
         with turn.take():
             flowing.add(turn)
             counts.append(len(flowing))
-            together.wait()
+            barrier.wait()
+            time.sleep(0.01)
             flowing.remove(turn)
 
-    copy_each(copy, blobs_of(10**6, *[1] * (2 * BLOBS_AT_ONCE - 1)))
-    assert (len(counts), max(counts)) == (2 * BLOBS_AT_ONCE, BLOBS_AT_ONCE)
+    copy_each(copy, blobs)
+    assert len(counts) == len(blobs)
+    return max(counts)
 
 
-@pytest.mark.usefixtures("endless_head_start")
-def test_a_blob_that_is_there_already_holds_nothing_up():
-    present, missing = blobs = blobs_of(200, 60)
+def test_the_largest_blob_has_a_head_start(monkeypatch):
+    monkeypatch.setattr(schedule, "FAST_LINK", 1)
+    monkeypatch.setattr(schedule, "LONGEST_HEAD_START", 10 * PATIENCE)
+    blobs, steps = blobs_of(100, 50), []
+
+    def copy(turn):
+        steps.append(("open", turn.blob))
+        with turn.take():
+            time.sleep(0.01)
+            steps.append(("send", turn.blob))
+
+    copy_each(copy, blobs)
+    assert steps == [(step, blob) for blob in blobs for step in ("open", "send")]
+
+
+@pytest.mark.usefixtures("busy", "endless_wait")
+def test_while_the_cores_are_busy_each_has_one_blob():
+    assert most_flowing(blobs_of(*[1] * 8), together=2) == 2
+
+
+@pytest.mark.usefixtures("busy", "endless_wait")
+def test_uploads_open_without_a_lane_and_give_it_up_before_the_registry_stores_them():
+    opened, storing = (threading.Barrier(BLOBS_AT_ONCE, timeout=PATIENCE) for _ in range(2))
+    met = []
+
+    def copy(turn):
+        opened.wait()
+        with turn.take():
+            pass
+        met.append(storing.wait())
+
+    copy_each(copy, blobs_of(*[1] * BLOBS_AT_ONCE))
+    assert sorted(met) == list(range(BLOBS_AT_ONCE))
+
+
+@pytest.mark.usefixtures("endless_wait")
+def test_on_a_slow_link_the_blobs_flow_together():
+    assert most_flowing(blobs_of(10**6, *[1] * (BLOBS_AT_ONCE - 1)), BLOBS_AT_ONCE) == BLOBS_AT_ONCE
+
+
+def test_no_more_blobs_flow_than_the_limit(monkeypatch):
+    monkeypatch.setattr(schedule, "FIRST_LANES", 64)
+    assert most_flowing(blobs_of(*[1] * 30), together=1) <= BLOBS_AT_ONCE
+
+
+@pytest.mark.usefixtures("busy")
+def test_an_open_upload_is_not_kept_waiting_for_ever(monkeypatch):
+    monkeypatch.setattr(schedule, "LONGEST_WAIT", 0.2)
+    assert most_flowing(blobs_of(3, 2, 1), together=3) == 3
+
+
+@pytest.mark.usefixtures("busy", "endless_wait")
+def test_blobs_that_are_there_already_hold_nothing_up():
+    *_, missing = blobs = blobs_of(200, 100, 80, 60)
     waits = []
-    copy_each(lambda turn: turn.blob is present or waits.append((turn.blob, turn.come.wait(PATIENCE))), blobs)
-    assert waits == [(missing, True)]
+    copy_each(lambda turn: turn.blob is missing and waits.append(turn.come.wait(PATIENCE)), blobs)
+    assert waits == [True]
 
 
-@pytest.mark.usefixtures("endless_head_start")
+@pytest.mark.usefixtures("busy", "endless_wait")
 @pytest.mark.parametrize("failing", [0, 1])
 def test_after_a_failure_the_others_still_finish(failing):
     blobs, copied = blobs_of(100, 20, 10, 5), []
@@ -86,7 +120,7 @@ def test_after_a_failure_the_others_still_finish(failing):
 
     with pytest.raises(OSError, match="full"):
         copy_each(copy, blobs)
-    assert copied == blobs[:failing] + blobs[failing + 1 :]
+    assert sorted(copied, key=blobs.index) == blobs[:failing] + blobs[failing + 1 :]
 
 
 def test_an_index_without_images_has_nothing_to_copy():

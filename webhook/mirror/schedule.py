@@ -1,6 +1,8 @@
 """When each of an image's blobs sends its bytes."""
 
+import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
@@ -10,16 +12,21 @@ from webhook.registry.manifests import Descriptor
 
 # For each image, as `docker push` has it.
 BLOBS_AT_ONCE = 5
-# In bytes per second. At this speed the processors are the limit, and a second connection gains nothing.
+FIRST_LANES = max(os.cpu_count() or 2, 2)
+# In bytes per second. The largest blob's head start is no longer than it would need at this speed.
 FAST_LINK = 200 * 10**6
-LONGEST_HEAD_START = 0.5
+LONGEST_HEAD_START = 0.25
+# An upload that is open and silent for long would be cut off by a proxy.
+LONGEST_WAIT = 2.0
+# If we use less than this share of a core during a glance, the link or a registry is the limit.
+BUSY_SHARE, GLANCE_SECONDS = 0.25, 0.1
 
 
 class Turn:
     """A blob's place in the order."""
 
-    def __init__(self, blob: Descriptor) -> None:
-        self.blob = blob
+    def __init__(self, blob: Descriptor, lanes: threading.Semaphore) -> None:
+        self.blob, self._lanes = blob, lanes
         self.come, self.over = threading.Event(), threading.Event()
 
     @contextmanager
@@ -28,27 +35,48 @@ class Turn:
         try:
             yield
         finally:
+            self.end()
+
+    def end(self) -> None:
+        if not self.over.is_set():
             self.over.set()
+            self._lanes.release()
 
 
 def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None:
     """Takes the blobs with the largest first. After a failure the others still finish, for the next run.
 
-    Uploads are opened side by side, and then each gets a head start on the next. On a fast link the registry
-    thus stores one blob while the next arrives. On a slow or throttled one they soon all flow together.
+    The largest gets a head start, so that the registry can store it while the last ones arrive. The others
+    open their uploads side by side, and send when a lane is free. On a slow link they soon all have one.
     """
 
     def copy_and_pass_on(turn: Turn) -> None:
         try:
             copy(turn)
         finally:
-            turn.over.set()
+            turn.end()
 
-    turns = [Turn(blob) for blob in blobs]
-    copies = side_by_side(copy_and_pass_on, turns, BLOBS_AT_ONCE)
-    for turn in turns:
+    if not blobs:
+        return
+    lanes = threading.Semaphore(FIRST_LANES - 1)
+    largest, *others = (Turn(blob, lanes) for blob in blobs)
+    largest.come.set()
+    copies = side_by_side(copy_and_pass_on, [largest], 1)
+    largest.over.wait(min(largest.blob.size / FAST_LINK, LONGEST_HEAD_START))
+    copies += side_by_side(copy_and_pass_on, others, BLOBS_AT_ONCE - 1)
+    for turn in others:
+        _take_or_add_lane(lanes)
         turn.come.set()
-        turn.over.wait(min(turn.blob.size / FAST_LINK, LONGEST_HEAD_START))
     wait(copies)
     for each in copies:
         each.result()
+
+
+def _take_or_add_lane(lanes: threading.Semaphore) -> None:
+    """Giving up adds a lane, since every turn frees one. That gains nothing while the cores are busy."""
+    for _ in range(round(LONGEST_WAIT / GLANCE_SECONDS)):
+        worked = time.process_time()
+        if lanes.acquire(timeout=GLANCE_SECONDS):
+            return
+        if time.process_time() - worked < BUSY_SHARE * GLANCE_SECONDS:
+            return
