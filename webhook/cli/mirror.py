@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,19 +13,19 @@ from webhook.background import side_by_side
 from webhook.cli import options
 from webhook.cli.printing import print_json, styled, warn
 from webhook.cli.selection import Selection, image_flags
-from webhook.mirror.bundle import Bundle
-from webhook.mirror.draft import Draft
 from webhook.mirror.logins import DockerLogins
 from webhook.mirror.selection import Wanted, to_bundle, to_mirrors, with_default_rules
 from webhook.mirror.sync import Outcome, ProgressBar, Synchroniser, Terms
 from webhook.model.errors import InputError
 from webhook.model.patterns import Target
-from webhook.model.reference import InvalidReferenceError, Reference, parse_reference
+from webhook.model.reference import InvalidReferenceError, Reference, as_typed, parse_reference
+from webhook.model.size import format_size
 from webhook.model.text import printable
 from webhook.policy.filling import PlannedCopy
-from webhook.policy.findings import as_typed
 from webhook.policy.rules import Rules
-from webhook.pulls.wording import format_size
+
+if TYPE_CHECKING:
+    from webhook.mirror.bundle import Bundle
 
 IMAGES_AT_ONCE = 6
 
@@ -107,6 +107,8 @@ def _save(out: Path, force: bool, output: str, **flags: Any) -> None:
     Example:
       pullguard mirror save -f manifests/ registry.k8s.io/pause:3.10 --out images.tar
     """
+    from webhook.mirror.draft import Draft
+
     if str(out) == "-":
         raise InputError("--out must be a file, since a bundle cannot go to standard output")
     selection, logins = Selection(**flags), DockerLogins().for_image
@@ -135,6 +137,8 @@ def _load(file: Path, only: tuple[Target, ...], output: str, **flags: Any) -> No
       pullguard mirror load images.tar --config config.yaml
       pullguard mirror load images.tar --to harbor.example/all
     """
+    from webhook.mirror.bundle import Bundle
+
     terms, selection = _take_terms(flags), Selection(**flags)
     with file.open("rb") as opened:
         bundle, rules = Bundle(opened, str(file)), selection.rules(are_optional=bool(only))
@@ -171,7 +175,7 @@ def _push(
     only: Sequence[Target],
     terms: Terms,
     output: str,
-    bundle: Bundle | None = None,
+    bundle: "Bundle | None" = None,
 ) -> list[Outcome]:
     """An image that has no mirror fails if it is `required`. A cluster may well use others."""
     rules = with_default_rules(rules, (image for _, image in wanted), only)

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from webhook.mirror.bundle import Bundle
 from webhook.mirror.copier import Copier, Transfer
-from webhook.mirror.draft import Draft
 from webhook.mirror.layout import LayoutRepository
 from webhook.mirror.store import Source
 from webhook.mirror.tree import Tree, read_tree
@@ -19,13 +17,17 @@ from webhook.model.causes import Cause
 from webhook.model.errors import PullguardError
 from webhook.model.keyring import Credential
 from webhook.model.reference import Reference
+from webhook.model.size import format_size
 from webhook.net.errors import ProbeForbiddenError, RegistryError
 from webhook.policy.filling import PlannedCopy
 from webhook.policy.rules import Rules
-from webhook.pulls.wording import format_size
 from webhook.registry.client import RegistryClient
 from webhook.registry.manifests import Descriptor
 from webhook.registry.repository import Repository
+
+if TYPE_CHECKING:
+    from webhook.mirror.bundle import Bundle
+    from webhook.mirror.draft import Draft
 
 Logins = Callable[[Reference], Credential | None]
 # Takes a name and a size in bytes, and gives what to tell of each step.
@@ -76,7 +78,7 @@ class Synchroniser:
         self.rules, self.copier, self._bar = rules, Copier(), bar
         self._client = RegistryClient(rules.config.probes, connections=32)
 
-    def sync(self, copy: PlannedCopy, terms: Terms, bundle: Bundle | None = None) -> Outcome:
+    def sync(self, copy: PlannedCopy, terms: Terms, bundle: "Bundle | None" = None) -> Outcome:
         """Copies an image to its mirror, from a bundle or from the first registry that has it."""
         names, uploads = (str(copy.original), str(copy.target)), list[int]()
         try:
@@ -99,7 +101,7 @@ class Synchroniser:
         except _FAILURES as error:
             return Outcome(*names, "failed", None, sum(uploads), _explained(error))
 
-    def save(self, copy: PlannedCopy, terms: Terms, draft: Draft) -> Outcome:
+    def save(self, copy: PlannedCopy, terms: Terms, draft: "Draft") -> Outcome:
         """Copies an image into a bundle, under its original name."""
         image = copy.original
         try:
@@ -123,7 +125,7 @@ class Synchroniser:
             self.copier.copy(tree, target.version, replace(transfer, advance=advance))
 
     def _offers(
-        self, copy: PlannedCopy, terms: Terms, bundle: Bundle | None, *, moves: bool = False
+        self, copy: PlannedCopy, terms: Terms, bundle: "Bundle | None", *, moves: bool = False
     ) -> Iterator[_Offer]:
         """Where to look. The image's own registry comes first, since a mirror's tag may lag."""
         if bundle:

@@ -7,6 +7,8 @@ from functools import lru_cache
 
 import msgspec
 
+from webhook.model.text import hide_login, shorten
+
 DOCKER_HUB = "docker.io"
 MAX_PATH_LENGTH = 255
 # Well above the longest host, path, tag and digest together.
@@ -186,3 +188,8 @@ def _name_problem(text: str, host: str, path: str) -> str:
     if PATH.fullmatch(path.lower()):
         return "its repository path must be lower case"
     return "its repository path must be lower-case letters and digits, joined by / . _ __ or -"
+
+
+def as_typed(image: str) -> str:
+    """An image that may be anything at all, made fit to show."""
+    return shorten(hide_login(image), 4 * MAX_REFERENCE_LENGTH)

@@ -6,8 +6,8 @@ import msgspec
 
 from webhook.model.decision import Finding, ImageRecord
 from webhook.model.objects import Pod
+from webhook.model.reference import as_typed
 from webhook.policy.candidates import Alternatives, Candidate
-from webhook.policy.findings import as_typed
 
 Step = Literal["mutate", "validate", "admit"]
 

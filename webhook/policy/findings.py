@@ -10,8 +10,8 @@ from webhook.model.config import Grant
 from webhook.model.decision import Code, Finding
 from webhook.model.names import ORIGINALS_ANNOTATION
 from webhook.model.objects import Slot
-from webhook.model.reference import MAX_REFERENCE_LENGTH, Reference
-from webhook.model.text import hide_login, shell_word, shorten
+from webhook.model.reference import Reference, as_typed
+from webhook.model.text import shell_word, shorten
 from webhook.policy.candidates import Candidate
 from webhook.policy.rules import Route
 from webhook.policy.secrets import PodSecrets
@@ -32,11 +32,6 @@ _EVIDENCE_FIXES: dict[Code, str] = {
     "refused-by-policy": "Use a version that the policy of {host} accepts, or have that policy changed.",
     "registry-unreachable": "Check that {host} is up and that nodes can reach it, or add a mirror for it.",
 }
-
-
-def as_typed(image: str) -> str:
-    """An image that may be anything at all, made fit to show."""
-    return shorten(hide_login(image), 4 * MAX_REFERENCE_LENGTH)
 
 
 def invalid_reference(slot: Slot, problem: str) -> Finding:

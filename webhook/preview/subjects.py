@@ -14,9 +14,8 @@ from webhook.model.config import Config
 from webhook.model.errors import InputError
 from webhook.model.names import MIRROR_POD_ANNOTATION, ORIGINALS_ANNOTATION, RESCUE_ANNOTATION
 from webhook.model.objects import Container, Object, Pod, PodSpec, Slot, Workload, is_workload, template_path
-from webhook.model.reference import try_reference
+from webhook.model.reference import as_typed, try_reference
 from webhook.policy.decision import Request
-from webhook.policy.findings import as_typed
 from webhook.policy.originals import original_of, without_our_pin
 from webhook.policy.rules import Rules
 from webhook.preview.shapes import Place, guesses_in, guesses_in_data, path_text, templates_in

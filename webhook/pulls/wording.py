@@ -9,6 +9,7 @@ from webhook.model.causes import Cause
 from webhook.model.duration import parse_duration
 from webhook.model.objects import Metadata
 from webhook.model.reference import MAX_REFERENCE_LENGTH
+from webhook.model.size import UNIT_BYTES, format_share, format_size
 from webhook.pulls.remedies import JOB_CAUTION, recreate_pod
 
 PROGRESS_REASON = "PullProgress"
@@ -40,7 +41,6 @@ OPENERS = {
     PROGRESS_REASON: r'Pulling image "[^"]{1,1024}+": \d{1,3}+%',
 }
 
-_BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _IMAGE = re.compile(rf'image "([^"]{{1,{MAX_REFERENCE_LENGTH}}}+)"')
 _AMOUNT = re.compile(rf"(?<![0-9])(100|[0-9]{{1,2}})% \({_NUMBER} of ({_NUMBER}) ([kMG]?B)\)")
@@ -108,11 +108,6 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(max(int(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes}m{rest}s" if hours else f"{minutes}m{rest}s" if minutes else f"{rest}s"
-
-
-def format_size(size: float) -> str:
-    unit = _unit(size)
-    return f"{_in_unit(size, unit)} {unit}"
 
 
 def percent_of(done: int, total: int) -> int:
@@ -240,7 +235,9 @@ def parse_progress(message: str) -> Progress | None:
     """Reads a progress or a stall message."""
     if not (found := _AMOUNT.search(message)):
         return None
-    return Progress(int(found[1]), round(float(found[2]) * _BYTES[found[3]]), message[found.start() :][:100])
+    return Progress(
+        int(found[1]), round(float(found[2]) * UNIT_BYTES[found[3]]), message[found.start() :][:100]
+    )
 
 
 def parse_finished(message: str) -> Finished | None:
@@ -259,13 +256,4 @@ def _listed(outcomes: Mapping[str, str]) -> str:
 
 
 def _amount(done: int, total: int) -> str:
-    return f"{percent_of(done, total)}% ({_in_unit(done, _unit(total))} of {format_size(total)})"
-
-
-def _unit(size: float) -> str:
-    return next((unit for unit in ("GB", "MB", "kB") if size >= _BYTES[unit]), "B")
-
-
-def _in_unit(size: float, unit: str) -> str:
-    amount = size / _BYTES[unit]
-    return f"{amount:.1f}" if 0 < amount < 9.95 and unit != "B" else f"{amount:.0f}"
+    return f"{percent_of(done, total)}% ({format_share(done, total)})"
