@@ -9,11 +9,11 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import urllib3
 
@@ -69,18 +69,6 @@ def _in_full_packets(sock: socket.socket) -> Iterator[None]:
         sock.setsockopt(socket.IPPROTO_TCP, cork, False)
 
 
-@contextmanager
-def _until_it_would_wait(sock: ssl.SSLSocket) -> Iterator[None]:
-    """Ends the block there. With a timeout, Python would also poll before each TLS record that it writes."""
-    timeout = sock.gettimeout()
-    sock.settimeout(0)
-    try:
-        with suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            yield
-    finally:
-        sock.settimeout(timeout)
-
-
 class _Socket(socket.socket):
     def recv_into(self, *args: Any, **options: Any) -> int:
         _arm(self)
@@ -92,6 +80,9 @@ class _Socket(socket.socket):
 
 
 class _TlsSocket(ssl.SSLSocket):
+    # What `read` wraps. It gives one TLS record a call, so the wrapper's cost would add up.
+    _sslobj: Any
+
     def do_handshake(self, block: bool = False) -> None:
         _arm(self)
         super().do_handshake(block)
@@ -103,24 +94,29 @@ class _TlsSocket(ssl.SSLSocket):
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
         """Also takes the records that have arrived already, which is cheaper than a call for each."""
         view = memoryview(buffer)[: nbytes or None]
-        filled = super().recv_into(view, len(view), flags)
-        if filled and len(view) - filled > _RECORD_BYTES:
-            read = cast(Callable[[int, memoryview], int], super().read)
-            with _until_it_would_wait(self):
-                while filled < len(view) and (more := read(len(view) - filled, view[filled:])):
-                    filled += more
+        size = len(view)
+        filled = super().recv_into(view, size, flags)
+        if not filled or size - filled <= _RECORD_BYTES:
+            return filled
+        read, timeout = self._sslobj.read, self.gettimeout()
+        self.settimeout(0)
+        try:
+            while filled < size and (more := read(size - filled, view[filled:])):
+                filled += more
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError, ssl.SSLEOFError):
+            # The next call waits for more, or finds the end of the stream again.
+            pass
+        finally:
+            self.settimeout(timeout)
         return filled
 
     def sendall(self, data: Any, flags: int = 0) -> None:
-        view, sent, write = memoryview(data), 0, super().write
+        view, sent = memoryview(data), 0
         try:
             with _in_full_packets(self) if len(view) > _RECORD_BYTES else nullcontext():
                 while sent < len(view):
                     _arm(self)
                     sent += self.send(view[sent:], flags)
-                    with _until_it_would_wait(self) if sent < len(view) else nullcontext():
-                        while sent < len(view):
-                            sent += write(view[sent:])
         except ssl.SSLEOFError:
             # The server may have refused an upload halfway. After this error, urllib3 still reads the reply.
             raise BrokenPipeError from None
