@@ -31,6 +31,15 @@ def test_an_upload_that_is_cut_is_made_again(operator, source, mirror, size):
     assert mirror.verified_digest("all/app:v1") == image.digest
 
 
+def test_an_upload_that_is_always_cut_says_so(operator, source, mirror):
+    image = source.push("app:v1", (12 * 10**6,))
+    with Cutter(mirror.port, after=MIB, cuts=100) as flaky:
+        operator.route(source, flaky)
+        printed = operator.mirror("sync", image.reference, status=1)
+    assert "in each of 5 attempts at a blob of 12 MB; a proxy" in printed
+    assert mirror.tags("all/app") == []
+
+
 def test_a_token_that_expires_during_an_upload_is_renewed(operator, registries, distributions):
     source, mirror = registries(), distributions("token")
     image = source.push("app:v1", (9 * MIB,))

@@ -183,6 +183,12 @@ def test_a_mirror_that_hides_a_repository_only_until_it_exists_is_open(operator,
     assert "it is private" in operator.mirror("sync", source.push("app:v1").reference, status=1)
 
 
+def test_a_rule_for_every_registry_says_that_it_leaves_out_loopback(operator, source, mirror):
+    operator.configure(mirrors=[{"from": "*", "to": [f"{mirror.host}/{{registry}}/{{path}}"]}])
+    printed = operator.mirror("sync", f"{source.host}/app:v1", status=2)
+    assert f"leaves out registries on loopback; add a rule with `from: {source.host}`" in printed
+
+
 def test_a_named_image_without_a_mirror_fails(operator, source, mirror):
     outcomes = operator.outcomes("sync", source.push("app:v1").reference, "quay.io/a/b:1", status=1)
     assert [(each["result"], each["error"] and each["error"][:18]) for each in outcomes] == [

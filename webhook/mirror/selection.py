@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from webhook.model.config import Mirror
 from webhook.model.patterns import Pattern, Target
-from webhook.model.reference import Reference
+from webhook.model.reference import Reference, loopback_address
 from webhook.policy.filling import PlannedCopy, copies_for
 from webhook.policy.rules import Namespace, Rules
 
@@ -48,11 +48,17 @@ def to_mirrors(
             names = " and ".join(each.target.name for each in offered)
             left_out[image] = f"the rules send it only to {names}, which --to does not name"
         else:
-            route = rules.route(image, namespace)
-            left_out[image] = (
-                route and route.obstacle
-            ) or "no rule mirrors it; add one, or name a mirror with --to"
+            left_out[image] = _why_unrouted(image, namespace, rules)
     return sorted(copies.values(), key=lambda copy: (str(copy.target), str(copy.original))), left_out
+
+
+def _why_unrouted(image: Reference, namespace: Namespace, rules: Rules) -> str:
+    route = rules.route(image, namespace)
+    if route and route.obstacle:
+        return route.obstacle
+    if not route and loopback_address(image.registry) and rules.matching_rules(image, namespace):
+        return f'`from: "*"` leaves out registries on loopback; add a rule with `from: {image.registry}`'
+    return "no rule mirrors it; add one, or name a mirror with --to"
 
 
 def to_bundle(wanted: Iterable[Wanted], rules: Rules) -> list[PlannedCopy]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from webhook.model.causes import Cause
 from webhook.model.decoding import try_json
+from webhook.model.size import format_size
 from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
 from webhook.net.sockets import Deadline
@@ -124,9 +125,12 @@ class Repository:
                 return
             except BaseException as error:
                 self._abandon(url)
-                is_cut_off = isinstance(error, RegistryError) and error.cause is Cause.UNREACHABLE
-                if not is_cut_off or attempt == ATTEMPTS - 1:
+                if not (isinstance(error, RegistryError) and error.cause is Cause.UNREACHABLE):
                     raise
+                if attempt == ATTEMPTS - 1:
+                    tries = f"in each of {ATTEMPTS} attempts at a blob of {format_size(blob.size)}"
+                    advice = "a proxy on the way may limit a request's size or time"
+                    raise RegistryError(error.cause, f"{error} {tries}; {advice}") from None
             time.sleep(0.1 * 2**attempt)
 
     def write_manifest(self, version: str, manifest: RawManifest) -> bool:
