@@ -84,13 +84,13 @@ def test_uploads_open_without_a_lane_and_give_it_up_before_the_registry_stores_t
 
 
 @pytest.mark.usefixtures("endless_wait")
-def test_on_a_slow_link_the_blobs_flow_together():
-    assert most_flowing(blobs_of(10**6, *[1] * (BLOBS_AT_ONCE - 1)), BLOBS_AT_ONCE) == BLOBS_AT_ONCE
+def test_on_a_slow_link_the_blobs_flow_together_and_no_more_than_the_limit():
+    assert most_flowing(blobs_of(10**6, *[1] * (2 * BLOBS_AT_ONCE - 1)), BLOBS_AT_ONCE) == BLOBS_AT_ONCE
 
 
-def test_no_more_blobs_flow_than_the_limit(monkeypatch):
+def test_many_cores_do_not_raise_the_limit(monkeypatch):
     monkeypatch.setattr(schedule, "FIRST_LANES", 64)
-    assert most_flowing(blobs_of(*[1] * 30), together=1) <= BLOBS_AT_ONCE
+    assert most_flowing(blobs_of(*[1] * 6 * BLOBS_AT_ONCE), BLOBS_AT_ONCE) == BLOBS_AT_ONCE
 
 
 @pytest.mark.usefixtures("busy")

@@ -49,21 +49,23 @@ def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None
     The largest gets a head start, so that the registry can store it while the last ones arrive. The others
     open their uploads side by side, and send when a lane is free. On a slow link they soon all have one.
     """
+    if not blobs:
+        return
+    lanes, head_start_over = threading.Semaphore(FIRST_LANES - 1), threading.Event()
+    largest, *others = turns = [Turn(blob, lanes) for blob in blobs]
 
     def copy_and_pass_on(turn: Turn) -> None:
+        if turn is not largest:
+            head_start_over.wait()
         try:
             copy(turn)
         finally:
             turn.end()
 
-    if not blobs:
-        return
-    lanes = threading.Semaphore(FIRST_LANES - 1)
-    largest, *others = (Turn(blob, lanes) for blob in blobs)
     largest.come.set()
-    copies = side_by_side(copy_and_pass_on, [largest], 1)
+    copies = side_by_side(copy_and_pass_on, turns, BLOBS_AT_ONCE)
     largest.over.wait(min(largest.blob.size / FAST_LINK, LONGEST_HEAD_START))
-    copies += side_by_side(copy_and_pass_on, others, BLOBS_AT_ONCE - 1)
+    head_start_over.set()
     for turn in others:
         _take_or_add_lane(lanes)
         turn.come.set()
