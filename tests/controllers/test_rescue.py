@@ -1,5 +1,10 @@
+import time
+
+import pytest
+
 from tests.lab import deployment, eventually, pod, pull_secret
 from tests.policy.world import images_of
+from webhook.controllers.recreate import _Episode
 from webhook.controllers.rescue import Rescuer
 
 FAILED = {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}
@@ -68,21 +73,30 @@ def test_containers_that_share_the_failed_image_move_together_unless_they_have_s
     assert moved == ["r.test/app:1", "m.test/app:1", "m.test/app:1", "r.test/other:1"]
 
 
-def test_a_replacement_that_lacks_the_secret_too_is_not_evicted_even_by_a_new_leader(scene, replicas):
+def test_a_replacement_that_lacks_the_secret_too_gets_one_more_chance_whoever_leads(
+    scene, replicas, monkeypatch
+):
     """No webhook is registered here, so every pod misses admission."""
     api, config = scene.cluster, {"rescue": {"recreate": True}, "probes": {"enabled": False}}
     api.create(pull_secret("login", "r.test", "u", "p", scene.namespace))
     api.create(deployment("web", "r.test/app:1", namespace=scene.namespace))
 
-    def fail_next(*gone):
-        def names():
-            return [each["metadata"]["name"] for each in api.list("Pod", scene.namespace)]
+    def names():
+        return [each["metadata"]["name"] for each in api.list("Pod", scene.namespace)]
 
+    def fail_next(*gone):
         [name] = eventually(lambda: set(names()) - set(gone))
         scene.set_state(name, {"waiting": {"reason": "ErrImagePull", "message": "unauthorized"}})
         return name
 
-    leader = replicas(config, more=rescuer)
+    def hand_over(leader, advised):
+        """The next leader's advice shows that it has had its turn."""
+        leader.manager.leadership.resign()
+        [advice] = eventually(lambda: scene.events(advised, "PullSecretLacking"))
+        api.delete("Event", advice["metadata"]["name"], scene.namespace)
+        return replicas(config, more=rescuer)
+
+    leader, began = replicas(config, more=rescuer), time.time()
     first = fail_next()
     second = fail_next(first)
     assert eventually(lambda: scene.message(second, "PullSecretLacking")).endswith(
@@ -91,9 +105,19 @@ def test_a_replacement_that_lacks_the_secret_too_is_not_evicted_even_by_a_new_le
     [event] = api.list("Event", scene.namespace, fieldSelector="reason=PodRecreated")
     assert (event["involvedObject"]["kind"], first in event["message"]) == ("ReplicaSet", True)
 
-    leader.manager.leadership.resign()
-    api.delete("Event", scene.events(second, "PullSecretLacking")[0]["metadata"]["name"], scene.namespace)
-    replicas(config, more=rescuer)
-    eventually(lambda: scene.message(second, "PullSecretLacking"))
-    assert [each["metadata"]["name"] for each in api.list("Pod", scene.namespace)] == [second]
+    monkeypatch.setattr("webhook.controllers.recreate.SETTLE_SECONDS", time.time() - began + 1)
+    leader = hand_over(leader, second)
+    third = fail_next(first, second)
+    eventually(lambda: scene.message(third, "PullSecretLacking"))
+    hand_over(leader, third)
+    eventually(lambda: scene.message(third, "PullSecretLacking"))
+    assert names() == [third]
     api.delete("Deployment", "web", scene.namespace)
+
+
+@pytest.mark.parametrize(
+    ("created", "due"),
+    [(997, 0), (998, 1124), (1120, 1124), (1121, None), (1124, None), (1724, None), (1725, 0)],
+)
+def test_only_an_early_replacement_is_evicted_in_its_turn(created, due):
+    assert _Episode(first=1000, last=1124).earliest_eviction(created) == due

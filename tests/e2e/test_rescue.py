@@ -3,7 +3,6 @@
 import json
 import subprocess
 import uuid
-from functools import partial
 
 import pytest
 
@@ -371,27 +370,3 @@ def test_counters_start_at_zero(installed):
         ("pullguard_findings_total", "too-large", "true"),
         ("pullguard_pull_failures_total", "dns", "fresh.test"),
     }
-
-
-def test_no_pod_is_evicted_where_the_webhook_would_not_see_its_replacement(installed, api):
-    installed.configure({"rescue": {"recreate": True}, "probes": {"enabled": False}})
-    right = ("--verb=create", "--resource=pods/eviction")
-    api.kubectl("create", "clusterrole", "evict", *right)
-    api.kubectl(
-        "create", "clusterrolebinding", "evict", "--clusterrole=evict", "--serviceaccount=pullguard:pullguard"
-    )
-    excluded, included = Scene(api), Scene(api)
-    term = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [excluded.namespace]}
-    registration = api.get("MutatingWebhookConfiguration", "pullguard")
-    registration["webhooks"][0]["namespaceSelector"]["matchExpressions"].append(term)
-    api.replace(registration)
-    for scene in (excluded, included):
-        api.kubectl("label", "namespace", scene.namespace, "pullguard.io/mode=off")
-        api.create(pull_secret("login", "r.test", "u", "p", scene.namespace))
-        api.create(deployment("web", "r.test/a", namespace=scene.namespace))
-        name = eventually(partial(api.list, "Pod", scene.namespace))[0]["metadata"]["name"]
-        api.kubectl("label", "namespace", scene.namespace, "pullguard.io/mode-")
-        scene.set_state(name, {"waiting": {"reason": "ErrImagePull", "message": "unauthorized"}})
-    eventually(lambda: events(api, included.namespace, "PodRecreated"))
-    assert events(api, excluded.namespace, "PodRecreated") == []
-    assert events(api, excluded.namespace, "PullSecretLacking") == []

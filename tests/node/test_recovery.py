@@ -20,6 +20,14 @@ def outage(cluster, pullguard):
     cluster.kubectl(*scale, "--replicas=1")
 
 
+@contextmanager
+def without_endpoints(cluster):
+    """Draws out the seconds in which a new replica leads, but is not yet in its Service."""
+    cluster.patch("Service", "pullguard", {"spec": {"selector": {"held": "back"}}}, NAMESPACE)
+    yield
+    cluster.patch("Service", "pullguard", {"spec": {"selector": {"held": None}}}, NAMESPACE)
+
+
 def test_pods_that_missed_admission_recover(pullguard, cluster, registries, pods):
     private = registries("private", auth="token", users={"robot": "right"})
     # One each, since a pod needs no Secret for an image that another has brought to the node.
@@ -32,19 +40,18 @@ def test_pods_that_missed_admission_recover(pullguard, cluster, registries, pods
             "spec": pod("job", images["job"], restartPolicy="Never", terminationGracePeriodSeconds=1)["spec"]
         }
     }
-    with outage(cluster, pullguard):
-        cluster.create(deployment("web", images["web"], namespace=namespace, terminationGracePeriodSeconds=1))
-        cluster.create(
-            {
-                "apiVersion": "batch/v1",
-                "kind": "Job",
-                "metadata": {"name": "job", "namespace": namespace},
-                "spec": job,
-            }
-        )
-        pods.create("bare", images["bare"])
-        missed = patiently(lambda: len(found := cluster.list("Pod", namespace)) == 3 and found)
-    bare, of_job, of_web = sorted(each["metadata"]["name"] for each in missed)
+    with without_endpoints(cluster):
+        with outage(cluster, pullguard):
+            cluster.create(
+                deployment("web", images["web"], namespace=namespace, terminationGracePeriodSeconds=1)
+            )
+            about = {"name": "job", "namespace": namespace}
+            cluster.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": about, "spec": job})
+            pods.create("bare", images["bare"])
+            missed = patiently(lambda: len(found := cluster.list("Pod", namespace)) == 3 and found)
+        bare, of_job, of_web = sorted(each["metadata"]["name"] for each in missed)
+        pods.event(of_web, "PullSecretLacking")
+        assert cluster.list("Event", namespace, fieldSelector="reason=PodRecreated") == []
 
     def replacement():
         names = (each["metadata"]["name"] for each in cluster.list("Pod", namespace, labelSelector="app=web"))

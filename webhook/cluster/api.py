@@ -27,6 +27,7 @@ FIELD_MANAGER = "pullguard"
 TIMEOUT = 10.0
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+_DRY_RUN = {"dryRun": "All"}
 
 
 class ApiError(PullguardError):
@@ -140,16 +141,17 @@ class Api:
             yield from reply
 
     def create(self, path: str, body: Any, *, timeout: float = TIMEOUT, dry_run: bool = False) -> Any:
-        query = {"dryRun": "All"} if dry_run else None
+        query = _DRY_RUN if dry_run else None
         return _decoded(self._request("POST", path, query, body=body, timeout=timeout).data, dict)
 
     def replace(self, path: str, body: Any, *, timeout: float = TIMEOUT) -> Any:
         return _decoded(self._request("PUT", path, body=body, timeout=timeout).data, dict)
 
-    def patch(self, path: str, body: Any, *, timeout: float = TIMEOUT) -> Any:
+    def patch(self, path: str, body: Any, *, timeout: float = TIMEOUT, dry_run: bool = False) -> Any:
         """Patches an object, and returns it. A list is a JSON Patch, and a mapping a merge patch."""
         kind = JSON_PATCH if isinstance(body, list) else MERGE_PATCH
-        reply = self._request("PATCH", path, body=body, content_type=kind, timeout=timeout)
+        query = _DRY_RUN if dry_run else None
+        reply = self._request("PATCH", path, query, body=body, content_type=kind, timeout=timeout)
         return _decoded(reply.data, dict)
 
     def patch_unchanged(self, path: str, seen: Metadata, operations: list[dict[str, Any]]) -> Any:

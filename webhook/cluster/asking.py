@@ -1,15 +1,17 @@
-"""Asks the running webhook for its reasons, through a dry run. That takes only the right to create pods."""
+"""Asks the running webhook through a dry run. That takes only the right to create or to patch pods."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from webhook.cluster.api import Api, ApiError, path_of
+from webhook.cluster.installation import is_registered_for_updates
 from webhook.model.decoding import try_json
 from webhook.model.errors import PullguardError
 from webhook.model.explanation import EXPLANATION_MARK, UNKNOWN, Explanation
 from webhook.model.names import EXPLAIN_ANNOTATION
 from webhook.model.objects import Pod
+from webhook.policy.patch import set_annotations, set_pull_policy
 
 # The API server waits for two webhooks in turn.
 TIMEOUT = 30
@@ -65,6 +67,27 @@ def ask_about_pod(api: Api, namespace: str, pod: Pod) -> Explanation:
         "serviceAccountName": pod.account_name,
     }
     return _ask(api, namespace, spec, pod.metadata.labels or {}, "mutate")
+
+
+def misses_webhook(api: Api, pod: Pod) -> bool:
+    """Whether the API server now goes on without our answer, as it does when it cannot reach us.
+
+    The dry run changes a pull policy, which is never valid. Asked for its reasons, the webhook refuses
+    before that is noticed. False also where nothing can be learned, as when somebody else refuses first.
+    """
+    if not is_registered_for_updates(api):
+        return False
+    about, slot = pod.metadata, next(each for each in pod.slots() if each.kind == "containers")
+    # No registry is probed for an image that is never pulled.
+    change = set_pull_policy(slot, "IfNotPresent" if slot.pull_policy == "Never" else "Never")
+    question = [change, *set_annotations(pod, {EXPLAIN_ANNOTATION: "mutate"})]
+    try:
+        api.patch(path_of("pods", about.namespace, about.name), question, dry_run=True, timeout=TIMEOUT)
+    except ApiError as error:
+        if error.status not in (400, 403, 404, 422):
+            raise
+        return error.status == 422
+    return False
 
 
 def _containers(slots: Iterable[tuple[str, str, str]]) -> list[dict[str, Any]]:

@@ -49,6 +49,12 @@ def registered_selectors(api: Api) -> list[Selector]:
     return [Selector.model_validate(each.namespace_selector) for each in webhooks if each.namespace_selector]
 
 
+def is_registered_for_updates(api: Api) -> bool:
+    """The chart's registration is. One made by hand may cover only new pods, or have another name."""
+    rules = (rule for webhook in _registration(api, TIMEOUT).webhooks for rule in webhook.rules)
+    return any({"UPDATE", "*"} & set(rule.operations) for rule in rules)
+
+
 def _registration(api: Api, timeout: float) -> WebhookConfiguration:
     found = if_allowed(lambda: api.get(_WEBHOOKS, WebhookConfiguration, timeout=timeout), None)
     return found or WebhookConfiguration()

@@ -23,8 +23,10 @@ log = logging.getLogger(__name__)
 
 EVICTIONS_PER_SECOND = 1
 BURST = 5
-# A pod made this soon after an eviction is taken for a replacement, and is not evicted in its turn.
+# A pod made this soon after an eviction is taken for a replacement.
 REPLACEMENT_SECONDS = 600
+# A kubelet brings a new configuration to its replica within about 90 s. One without it may admit a pod.
+SETTLE_SECONDS = 120
 # Creation times are rounded down to the second, and an Event follows its eviction.
 SLACK_SECONDS = 2
 # Events expire, and `diagnose` reads this one.
@@ -37,6 +39,16 @@ class _Episode(NamedTuple):
 
     first: float
     last: float
+
+    def earliest_eviction(self, created: float) -> float | None:
+        """When a pod that was made at that time may be evicted. None if that could start a loop.
+
+        An early replacement gets one more chance. Its own replacement is then too late for another.
+        """
+        if not self.first - SLACK_SECONDS <= created <= self.last + REPLACEMENT_SECONDS:
+            return 0
+        settled = self.first + SETTLE_SECONDS
+        return settled + 2 * SLACK_SECONDS if created <= settled else None
 
 
 class Recreator:
@@ -53,16 +65,13 @@ class Recreator:
         """Whether the API server would send us a new pod there. The chart can exclude namespaces."""
         return all(each.matches(namespace.labels) for each in registered_selectors(self._api))
 
-    def wants_to_evict(self, pod: LivePod) -> bool:
-        """Whether `evict` is the next step. A replacement that missed admission too would start a loop."""
-        owner = pod.metadata.controller
+    def eviction_delay(self, pod: LivePod) -> float | None:
+        """The seconds until `evict` is the next step, or None if it never is."""
+        about, owner = pod.metadata, pod.metadata.controller
         if not (owner and self._rules().config.rescue.recreate and may_evict(pod)):
-            return False
-        episode, created = (
-            self._episode(pod.metadata.namespace, owner),
-            seconds_of(pod.metadata.creation_timestamp),
-        )
-        return not episode.first - SLACK_SECONDS <= created <= episode.last + REPLACEMENT_SECONDS
+            return None
+        due = self._episode(about.namespace, owner).earliest_eviction(seconds_of(about.creation_timestamp))
+        return None if due is None else max(due - time.time(), 0)
 
     def has_turn(self) -> bool:
         return self._rate.allow()

@@ -11,6 +11,7 @@ from itertools import islice
 from webhook import metrics
 from webhook.background import RateLimit, Supervisor, WorkQueue
 from webhook.cluster.api import ConflictError, NotFoundError, path_of
+from webhook.cluster.asking import misses_webhook
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.events import post_event
 from webhook.cluster.ownership import disown_fields
@@ -20,6 +21,7 @@ from webhook.controllers.recreate import Recreator
 from webhook.diagnosis.classify import classify_for_routing
 from webhook.diagnosis.fixes import fix_for_candidates
 from webhook.model.causes import Cause
+from webhook.model.errors import PullguardError
 from webhook.model.objects import Event, LivePod
 from webhook.policy.facts import RegistryFacts
 from webhook.policy.limits import TooLargeError
@@ -94,12 +96,21 @@ class Rescuer:
             return False
         if shortfall is None or not self._recreator.would_admit(facts.namespace):
             return False
-        if self._recreator.wants_to_evict(pod):
+        delay = self._recreator.eviction_delay(pod)
+        if delay == 0:
             if not self._recreator.has_turn():
                 self._queue.add(key, random.uniform(1, 5))
                 return True
+            # After an outage a replica leads some seconds before its Service sends it anything.
+            if misses_webhook(self._api, pod):
+                self._recreator.advise(pod, shortfall)
+                raise PullguardError(
+                    "the API server does not reach the webhook, so a new pod would lack its Secret too"
+                )
             if not self._is_leader() or self._recreator.evict(pod, shortfall):
                 return True
+        elif delay is not None:
+            self._queue.add(key, delay)
         self._recreator.advise(pod, shortfall)
         return False
 

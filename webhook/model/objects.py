@@ -301,9 +301,14 @@ class ClientConfig(Fields):
     ca_bundle: bytes = b""
 
 
+class WebhookRule(Fields):
+    operations: tuple[str, ...] = ()
+
+
 class Webhook(Fields):
     client_config: ClientConfig
     namespace_selector: dict[str, Any] | None = None
+    rules: tuple[WebhookRule, ...] = ()
 
 
 class WebhookConfiguration(Object):

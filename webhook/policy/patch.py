@@ -27,8 +27,7 @@ def patch_for(pod: Pod, decision: Decision) -> list[Operation]:
         elif choice.outdates_original:
             originals.pop(slot.name, None)
         if choice.pull_policy and choice.pull_policy != slot.pull_policy:
-            field = "image/pullPolicy" if slot.kind == "volumes" else "imagePullPolicy"
-            operations.append(_add(f"/spec/{slot.kind}/{slot.index}/{field}", choice.pull_policy))
+            operations.append(set_pull_policy(slot, choice.pull_policy))
     if decision.injected:
         if pod.secret_names:
             operations += (_add("/spec/imagePullSecrets/-", {"name": name}) for name in decision.injected)
@@ -44,6 +43,11 @@ def patch_for(pod: Pod, decision: Decision) -> list[Operation]:
 def set_image(slot: Slot, image: str) -> Operation:
     field = "image/reference" if slot.kind == "volumes" else "image"
     return {"op": "replace", "path": f"/spec/{slot.kind}/{slot.index}/{field}", "value": image}
+
+
+def set_pull_policy(slot: Slot, policy: str) -> Operation:
+    field = "image/pullPolicy" if slot.kind == "volumes" else "imagePullPolicy"
+    return _add(f"/spec/{slot.kind}/{slot.index}/{field}", policy)
 
 
 def set_annotations(pod: Pod, values: Mapping[str, str]) -> Iterator[Operation]:
