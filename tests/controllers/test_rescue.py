@@ -6,6 +6,7 @@ from tests.lab import deployment, eventually, pod, pull_secret
 from tests.policy.world import images_of
 from webhook.controllers.recreate import _Episode
 from webhook.controllers.rescue import Rescuer
+from webhook.pulls.remedies import EVICTION_NOTICE
 
 FAILED = {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}
 CONFIG = {
@@ -91,8 +92,8 @@ def test_a_replacement_that_lacks_the_secret_too_gets_one_more_chance_whoever_le
 
     def hand_over(leader, advised):
         """The next leader's advice shows that it has had its turn."""
-        leader.manager.leadership.resign()
         [advice] = eventually(lambda: scene.events(advised, "PullSecretLacking"))
+        leader.manager.leadership.resign()
         api.delete("Event", advice["metadata"]["name"], scene.namespace)
         return replicas(config, more=rescuer)
 
@@ -100,7 +101,7 @@ def test_a_replacement_that_lacks_the_secret_too_gets_one_more_chance_whoever_le
     first = fail_next()
     second = fail_next(first)
     assert eventually(lambda: scene.message(second, "PullSecretLacking")).endswith(
-        f"recreate it: kubectl delete pod {second} -n {scene.namespace}"
+        f"{EVICTION_NOTICE} To do that yourself: kubectl delete pod {second} -n {scene.namespace}"
     )
     [event] = api.list("Event", scene.namespace, fieldSelector="reason=PodRecreated")
     assert (event["involvedObject"]["kind"], first in event["message"]) == ("ReplicaSet", True)
@@ -108,9 +109,10 @@ def test_a_replacement_that_lacks_the_secret_too_gets_one_more_chance_whoever_le
     monkeypatch.setattr("webhook.controllers.recreate.SETTLE_SECONDS", time.time() - began + 1)
     leader = hand_over(leader, second)
     third = fail_next(first, second)
-    eventually(lambda: scene.message(third, "PullSecretLacking"))
     hand_over(leader, third)
-    eventually(lambda: scene.message(third, "PullSecretLacking"))
+    assert eventually(lambda: scene.message(third, "PullSecretLacking")).endswith(
+        f"can get. To recreate it: kubectl delete pod {third} -n {scene.namespace}"
+    )
     assert names() == [third]
     api.delete("Deployment", "web", scene.namespace)
 

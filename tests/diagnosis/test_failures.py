@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from webhook.diagnosis.failures import explain, most_telling
 from webhook.diagnosis.sightings import Sighting
 from webhook.model.objects import Metadata, OwnerReference
@@ -26,6 +28,15 @@ def test_a_jobs_pod_comes_with_a_caution():
     owner = OwnerReference(api_version="batch/v1", kind="Job", name="web", uid="1", controller=True)
     advice = recreation_advice(Metadata(name="web", namespace="shop", owner_references=(owner,)))
     assert "backoffLimit" in fix_after(advice)
+
+
+@pytest.mark.parametrize("awaits_eviction", [True, False])
+def test_a_fix_says_whether_pullguard_will_do_it(awaits_eviction):
+    owner = OwnerReference(api_version="apps/v1", kind="ReplicaSet", name="web", uid="1", controller=True)
+    about = Metadata(name="web", namespace="shop", owner_references=(owner,))
+    fix = fix_after(recreation_advice(about, awaits_eviction=awaits_eviction))
+    assert ("is waiting to evict it" in fix) == awaits_eviction
+    assert fix.endswith(":\n  kubectl delete pod web -n shop")
 
 
 def through_a_nodes_mirror(error):

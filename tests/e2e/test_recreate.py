@@ -81,6 +81,7 @@ def test_no_pod_is_evicted_until_the_api_server_reaches_the_webhook(installed, a
         stuck = scene.set_state(name, REFUSED)
         eventually(lambda: scene.message(name, "PullSecretLacking") or evictions(scene))
         assert [each["metadata"] for each in pods(scene).values()] == [stuck["metadata"]]
+        assert "pullguard is waiting to evict it" in scene.message(name, "PullSecretLacking")
         eventually(lambda: "the API server does not reach the webhook" in replica.output())
     assert secrets_of_replacement(scene, name) == [{"name": "login"}]
     assert len(eventually(lambda: evictions(scene))) == 1

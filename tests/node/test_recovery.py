@@ -50,7 +50,7 @@ def test_pods_that_missed_admission_recover(pullguard, cluster, registries, pods
             pods.create("bare", images["bare"])
             missed = patiently(lambda: len(found := cluster.list("Pod", namespace)) == 3 and found)
         bare, of_job, of_web = sorted(each["metadata"]["name"] for each in missed)
-        pods.event(of_web, "PullSecretLacking")
+        pods.event(of_web, "PullSecretLacking", "is waiting to evict it")
         assert cluster.list("Event", namespace, fieldSelector="reason=PodRecreated") == []
 
     def replacement():

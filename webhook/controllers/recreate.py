@@ -110,7 +110,7 @@ class Recreator:
         )
         return True
 
-    def advise(self, pod: LivePod, shortfall: Shortfall) -> None:
+    def advise(self, pod: LivePod, shortfall: Shortfall, *, awaits_eviction: bool = False) -> None:
         """Posts the command that recreates the pod."""
         about, slot = pod.metadata, shortfall.slot
         with self._lock:
@@ -118,7 +118,8 @@ class Recreator:
                 return
             self._told[about.uid] = None
         container = WaitingContainer(about.namespace, about.name, about.uid, slot.field_path, "")
-        message = wording.lacking_message(shortfall.secret, wording.recreation_advice(about))
+        advice = wording.recreation_advice(about, awaits_eviction=awaits_eviction)
+        message = wording.lacking_message(shortfall.secret, advice)
         try:
             post_once(self._api, container, wording.LACKING_REASON, message)
         except ApiError as error:

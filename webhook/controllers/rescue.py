@@ -103,7 +103,7 @@ class Rescuer:
                 return True
             # After an outage a replica leads some seconds before its Service sends it anything.
             if misses_webhook(self._api, pod):
-                self._recreator.advise(pod, shortfall)
+                self._recreator.advise(pod, shortfall, awaits_eviction=True)
                 raise PullguardError(
                     "the API server does not reach the webhook, so a new pod would lack its Secret too"
                 )
@@ -111,7 +111,7 @@ class Rescuer:
                 return True
         elif delay is not None:
             self._queue.add(key, delay)
-        self._recreator.advise(pod, shortfall)
+        self._recreator.advise(pod, shortfall, awaits_eviction=bool(delay))
         return False
 
     def _is_pulling(self, pod: LivePod) -> bool:

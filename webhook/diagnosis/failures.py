@@ -88,6 +88,7 @@ def explain(
         command = remedies.recreate_pod(lack.pod, lack.namespace, has_controller=lack.has_controller)
         # Any other advice would only distract from the one step that helps.
         notices = [remedies.JOB_CAUTION] if lack.is_of_job else []
+        notices += [remedies.EVICTION_NOTICE] if lack.awaits_eviction else []
         fix = f"The pod lacks the pull Secret {lack.secret}, which only a new pod can get:\n  {command}"
     elif sighting.rescued_to:
         new = printable(redact(sighting.rescued_to))

@@ -11,6 +11,7 @@ CERTS_D = "/etc/containerd/certs.d"
 # The default of containerd 2.2 and 2.3 names two folders, and then neither is read.
 WITH_CONTAINERD = f"With containerd, whose registry config_path must be {CERTS_D} and nothing else:"
 JOB_CAUTION = "Its Job counts a deleted pod as failed, so first raise a backoffLimit that leaves no retry."
+EVICTION_NOTICE = "pullguard is waiting to evict it until a new pod would get the Secret."
 NEW_SECRET = "registry-login"
 PLACEHOLDERS = ("USER", "PASSWORD")
 VARIABLES = ('"$REGISTRY_USER"', '"$REGISTRY_PASSWORD"')

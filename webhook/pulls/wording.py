@@ -10,7 +10,7 @@ from webhook.model.duration import parse_duration
 from webhook.model.objects import Metadata
 from webhook.model.reference import MAX_REFERENCE_LENGTH
 from webhook.model.size import UNIT_BYTES, format_share, format_size
-from webhook.pulls.remedies import JOB_CAUTION, recreate_pod
+from webhook.pulls.remedies import EVICTION_NOTICE, JOB_CAUTION, recreate_pod
 
 PROGRESS_REASON = "PullProgress"
 STALLED_REASON = "PullStalled"
@@ -85,6 +85,7 @@ class Lack(NamedTuple):
     pod: str
     has_controller: bool
     is_of_job: bool = False
+    awaits_eviction: bool = False
 
 
 class Denial(NamedTuple):
@@ -158,9 +159,11 @@ def lacking_message(secret: str, advice: str) -> str:
     return f"This pod lacks the pull Secret {secret}, which only a new pod can get. {advice}"
 
 
-def recreation_advice(pod: Metadata) -> str:
+def recreation_advice(pod: Metadata, *, awaits_eviction: bool = False) -> str:
     owner = pod.controller
     command = recreate_pod(pod.name, pod.namespace, has_controller=bool(owner))
+    if awaits_eviction:
+        return f"{EVICTION_NOTICE} To do that yourself: {command}"
     caution = f"{JOB_CAUTION} " if owner and owner.kind == "Job" else ""
     return f"{caution}To recreate it: {command}"
 
@@ -209,7 +212,8 @@ def parse_lack(message: str) -> Lack | None:
     if not (found := _LACKING.search(message)):
         return None
     has_controller, is_of_job = found["verb"] == "delete", JOB_CAUTION in found[0]
-    return Lack(found["secret"], found["namespace"], found["pod"], has_controller, is_of_job)
+    names = found["secret"], found["namespace"], found["pod"]
+    return Lack(*names, has_controller, is_of_job, awaits_eviction=EVICTION_NOTICE in found[0])
 
 
 def parse_move(message: str) -> tuple[str, str] | None:
