@@ -23,6 +23,7 @@ def installed(tmp_path_factory, ca):
         api.kubectl("create", "clusterrole", "evict", "--verb=create", "--resource=pods/eviction")
         api.kubectl("create", "clusterrolebinding", "evict", "--clusterrole=evict", account)
         yield running
+        assert running.metric("admissions_total", result="error") == 0
         assert "Traceback" not in running.replicas[0].output()
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from webhook.cluster.api import Api, ApiError, path_of
-from webhook.cluster.installation import is_registered_for_updates
 from webhook.model.decoding import try_json
 from webhook.model.errors import PullguardError
 from webhook.model.explanation import EXPLANATION_MARK, UNKNOWN, Explanation
@@ -73,10 +72,8 @@ def misses_webhook(api: Api, pod: Pod) -> bool:
     """Whether the API server now goes on without our answer, as it does when it cannot reach us.
 
     The dry run changes a pull policy, which is never valid. Asked for its reasons, the webhook refuses
-    before that is noticed. False also where nothing can be learned, as when somebody else refuses first.
+    before that is noticed. So it must be registered for updates. False also if somebody else refuses first.
     """
-    if not is_registered_for_updates(api):
-        return False
     about, slot = pod.metadata, next(each for each in pod.slots() if each.kind == "containers")
     # No registry is probed for an image that is never pulled.
     change = set_pull_policy(slot, "IfNotPresent" if slot.pull_policy == "Never" else "Never")

@@ -1,5 +1,6 @@
 """Finds pullguard in a cluster."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,6 +20,18 @@ class Installation(NamedTuple):
     # The ConfigMap's data. None if there is none, or if this user may not read it.
     data: dict[str, str] | None
     is_hidden: bool = False
+
+
+class Coverage(NamedTuple):
+    """Which pods the API server sends us to mutate."""
+
+    # The chart can exclude namespaces.
+    selectors: list[Selector]
+    # The chart's registration has them. One made by hand may cover only new pods, or have another name.
+    has_updates: bool
+
+    def includes(self, namespace_labels: Mapping[str, str]) -> bool:
+        return all(each.matches(namespace_labels) for each in self.selectors)
 
 
 def find_installation(api: Api) -> Installation:
@@ -43,16 +56,13 @@ def registered_home(api: Api, *, timeout: float = TIMEOUT) -> str | None:
     return next((service.namespace for service in services if service), None)
 
 
-def registered_selectors(api: Api) -> list[Selector]:
-    """What a namespace must match for its pods to be mutated. Empty if the registration cannot be read."""
+def registered_coverage(api: Api) -> Coverage:
+    """Without a registration that can be read, that is every namespace and no updates."""
     webhooks = _registration(api, TIMEOUT).webhooks
-    return [Selector.model_validate(each.namespace_selector) for each in webhooks if each.namespace_selector]
-
-
-def is_registered_for_updates(api: Api) -> bool:
-    """The chart's registration is. One made by hand may cover only new pods, or have another name."""
-    rules = (rule for webhook in _registration(api, TIMEOUT).webhooks for rule in webhook.rules)
-    return any({"UPDATE", "*"} & set(rule.operations) for rule in rules)
+    return Coverage(
+        [Selector.model_validate(each.namespace_selector) for each in webhooks if each.namespace_selector],
+        any({"UPDATE", "*"} & set(rule.operations) for each in webhooks for rule in each.rules),
+    )
 
 
 def _registration(api: Api, timeout: float) -> WebhookConfiguration:

@@ -13,10 +13,9 @@ from webhook import metrics
 from webhook.background import RateLimit
 from webhook.cluster.api import Api, ApiError, ConflictError, NotFoundError, path_of
 from webhook.cluster.events import WaitingContainer, post_event, post_once
-from webhook.cluster.installation import registered_selectors
 from webhook.model.objects import Event, LivePod, Metadata, OwnerReference, seconds_of
 from webhook.policy.recreate import Shortfall, may_evict
-from webhook.policy.rules import Namespace, Rules
+from webhook.policy.rules import Rules
 from webhook.pulls import wording
 
 log = logging.getLogger(__name__)
@@ -60,10 +59,6 @@ class Recreator:
         self._episodes: LRUCache[str, _Episode] = LRUCache(MAX_REMEMBERED)
         self._told: TTLCache[str, None] = TTLCache(MAX_REMEMBERED, REMIND_SECONDS)
         self._lock = threading.Lock()
-
-    def would_admit(self, namespace: Namespace) -> bool:
-        """Whether the API server would send us a new pod there. The chart can exclude namespaces."""
-        return all(each.matches(namespace.labels) for each in registered_selectors(self._api))
 
     def eviction_delay(self, pod: LivePod) -> float | None:
         """The seconds until `evict` is the next step, or None if it never is."""

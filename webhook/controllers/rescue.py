@@ -14,6 +14,7 @@ from webhook.cluster.api import ConflictError, NotFoundError, path_of
 from webhook.cluster.asking import misses_webhook
 from webhook.cluster.cache import ClusterCache
 from webhook.cluster.events import post_event
+from webhook.cluster.installation import registered_coverage
 from webhook.cluster.ownership import disown_fields
 from webhook.controllers.manager import Manager
 from webhook.controllers.pull_monitor import PodKey, PullMonitor
@@ -94,7 +95,10 @@ class Rescuer:
             shortfall = find_shortfall(pod, stuck.failures, moving, self._rules(), facts, self._registries)
         except TooLargeError:
             return False
-        if shortfall is None or not self._recreator.would_admit(facts.namespace):
+        if shortfall is None:
+            return False
+        coverage = registered_coverage(self._api)
+        if not coverage.includes(facts.namespace.labels):
             return False
         delay = self._recreator.eviction_delay(pod)
         if delay == 0:
@@ -102,7 +106,7 @@ class Rescuer:
                 self._queue.add(key, random.uniform(1, 5))
                 return True
             # After an outage a replica leads some seconds before its Service sends it anything.
-            if misses_webhook(self._api, pod):
+            if coverage.has_updates and misses_webhook(self._api, pod):
                 self._recreator.advise(pod, shortfall, awaits_eviction=True)
                 raise PullguardError(
                     "the API server does not reach the webhook, so a new pod would lack its Secret too"

@@ -8,7 +8,7 @@ from webhook import pki
 from webhook.cluster.api import Api, path_of
 from webhook.cluster.asking import UNPULLED_IMAGE, NoExplanationError, ask_about_images
 from webhook.cluster.cache import namespace_of
-from webhook.cluster.installation import registered_home, registered_selectors
+from webhook.cluster.installation import registered_coverage, registered_home
 from webhook.cluster.inventory import Inventory
 from webhook.model.names import LEASE, SERVER_DEPLOYMENT, TLS_SECRET, WORKER_DEPLOYMENT, WORKER_LEASE
 from webhook.model.objects import Secret, seconds_of
@@ -24,14 +24,12 @@ LEASE_SILENCE = 60
 
 def namespace_to_ask_in(api: Api, rules: Rules) -> str | None:
     """One whose pods reach the webhooks, `default` if possible."""
-    selectors = registered_selectors(api)
+    coverage = registered_coverage(api)
     known = [namespace_of(item) for item in Inventory(api).namespaces(None)]
     names = (
         each.name
         for each in sorted(known, key=lambda each: (each.name != "default", rules.is_system(each)))
-        if rules.mode(each) != "off"
-        and not each.terminating
-        and all(one.matches(each.labels) for one in selectors)
+        if rules.mode(each) != "off" and not each.terminating and coverage.includes(each.labels)
     )
     return next(names, None) if known else api.namespace
 
