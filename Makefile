@@ -26,6 +26,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
+	.ci/install bench
 	$(BIN)/python -m tests.bench $(ARGS)
 
 fuzz: $(READY)
