@@ -2,6 +2,7 @@ import threading
 
 from tests.lab import eventually
 from webhook.background import RateLimit, Supervisor, WorkQueue
+from webhook.model.errors import PullguardError
 
 
 def test_a_thread_that_ends_early_is_reported_dead():
@@ -33,6 +34,18 @@ def test_a_queue_merges_keys_and_retries_failures():
     eventually(lambda: len(seen) == 3)
     supervisor.stopping.set()
     assert seen == ["a", "flaky", "flaky"]
+
+
+def test_a_retry_is_logged_under_the_objects_name(caplog):
+    queue, stopping = WorkQueue(), threading.Event()
+
+    def reconcile(_):
+        stopping.set()
+        raise PullguardError("the API server is away")
+
+    queue.add(("shop", "web"))
+    queue.work(reconcile, stopping)
+    assert caplog.messages == ["shop/web will be retried: the API server is away"]
 
 
 def test_a_group_with_many_keys_does_not_make_another_wait():

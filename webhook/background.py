@@ -121,9 +121,9 @@ class WorkQueue(Generic[K]):
                 self._failures.pop(key, None)
             except Exception as error:
                 failures = self._failures[key] = self._failures.get(key, 0) + 1
-                log.warning(
-                    "%s will be retried: %s", key, error, exc_info=not isinstance(error, PullguardError)
-                )
+                name = "/".join(map(str, key)) if isinstance(key, tuple) else key
+                is_unexpected = not isinstance(error, PullguardError)
+                log.warning("%s will be retried: %s", name, error, exc_info=is_unexpected)
                 self.add(key, min(0.25 * 2 ** min(failures, 8), 60))
             finally:
                 self._release(key)

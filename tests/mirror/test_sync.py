@@ -212,11 +212,12 @@ def test_an_interrupt_ends_a_stalled_copy(operator, registries, distributions):
     command = [*COMMAND, "mirror", "sync", image.reference, "--config", operator.config_file]
     # A shell's background jobs ignore the signal, and their children with them.
     with subprocess.Popen(
-        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as running:
         eventually(lambda: any("/blobs/" in each.path for each in source.requests))
         running.send_signal(signal.SIGINT)
-        assert running.wait(60) != 0
+        assert b"Run this again to finish" in running.communicate(timeout=60)[1]
+    assert running.returncode == 1
 
 
 def test_a_credential_helper_is_asked(operator, source, mirror, monkeypatch):

@@ -212,6 +212,9 @@ def _run(
             for future in side_by_side(partial(make, synchroniser), copies, IMAGES_AT_ONCE):
                 outcomes.append(future.result())
                 say(_line(outcomes[-1]) if output == "table" else "")
+        except KeyboardInterrupt:
+            warn("interrupted. Run this again to finish; it skips each layer that has arrived")
+            raise
         finally:
             synchroniser.copier.stop()
     return outcomes
