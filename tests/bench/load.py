@@ -100,6 +100,7 @@ def summary(ratios: list[float]) -> str:
     return f"{statistics.median(ratios):.2f} (rounds from {min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def memory_mib(pid: int) -> float:
+def memory_mib(pid: int, *, peak=False) -> float:
     """Resident memory. pullguard is one process."""
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) / 1024

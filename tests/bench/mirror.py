@@ -5,9 +5,10 @@ import statistics
 import sys
 from pathlib import Path
 
+from tests.bench.load import memory_mib
 from tests.bench.usage import run_measured
-from tests.lab import CA, Distribution, clean_env, tool
-from tests.lab.pullguard import confined
+from tests.lab import CA, Cluster, Distribution, Installation, clean_env, deployment, eventually, tool
+from tests.lab.pullguard import Worker, confined
 
 ROUNDS = 11
 MB = 10**6
@@ -30,6 +31,31 @@ def mirror(folder: Path):
         many = {name: source.push(name, [20 * MB] * 4, seed=100 + n) for n, name in enumerate(names)}
         _, peak = _copy(_pullguard, many, source, folder, ca)
         yield f"12 images of 80 MB: pullguard peaks at {peak:.0f} MiB"
+        yield from _fill({"one 1 GB image": [huge], "12 images of 80 MB": many.values()}, source, folder, ca)
+
+
+def _fill(batches, source, folder, ca):
+    """Each image is wanted in a namespace of its own, so that the worker copies as many at once as it may."""
+    with (
+        Cluster(folder / "cluster", controllers=False) as cluster,
+        Installation(cluster, folder / "installation", replicas=0) as installed,
+        Distribution(folder, ca) as target,
+    ):
+        config = {
+            "mirrors": [{"from": source.host, "to": [target.host]}],
+            "fill": [{"to": target.host, "images": [source.host]}],
+        }
+        # The registries have another CA than the cluster's.
+        installed.write_config(json.dumps(confined(config, ca)))
+        with Worker(folder, installed.config_file, cluster.kubeconfig).wait_ready() as worker:
+            yield f"the worker takes {memory_mib(worker.pid):.0f} MiB when idle"
+            wanted = 0
+            for title, images in batches.items():
+                for image in images:
+                    cluster.create(deployment("app", image.reference, namespace=cluster.namespace()))
+                wanted += len(images)
+                eventually(lambda n=wanted: worker.metric("fills_total", result="copied") == n, timeout=300)
+                yield f"{title}: the worker peaks at {memory_mib(worker.pid, peak=True):.0f} MiB"
 
 
 def _compare(title, images, source, folder, ca):
