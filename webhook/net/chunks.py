@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 Chunk = bytes | memoryview
 
 # Powers of two, since whole TLS records and pages cost the receiver less.
-SMALLEST_CHUNK, LARGEST_CHUNK = 2**18, 2**20
+# Larger ones are no faster, and the worker may hold forty.
+SMALLEST_CHUNK, LARGEST_CHUNK = 2**18, 2**19
 QUICK_SECONDS = 0.25
 
 
