@@ -1,7 +1,10 @@
 import threading
+import time
+
+import pytest
 
 from tests.lab import eventually
-from webhook.background import RateLimit, Supervisor, WorkQueue
+from webhook.background import RateLimit, Supervisor, WorkQueue, results_of
 from webhook.model.errors import PullguardError
 
 
@@ -55,3 +58,23 @@ def test_a_group_with_many_keys_does_not_make_another_wait():
     queue.work(lambda key: done.append(key) or (len(done) == 101 and stopping.set()), stopping)
     assert done[:3] == [("busy", 0), ("quiet", 0), ("busy", 1)]
     assert len(set(done)) == 101
+
+
+def test_calls_run_side_by_side_and_their_results_keep_their_order():
+    together = threading.Barrier(3, timeout=30)
+    assert results_of(lambda item: (together.wait(), item)[1], "abcdef", threads=3) == list("abcdef")
+
+
+def test_a_failure_starts_no_more_calls_and_leaves_none_running():
+    started, ended = [], []
+
+    def call(item):
+        started.append(item)
+        try:
+            time.sleep(0.01 / item)
+        finally:
+            ended.append(item)
+
+    with pytest.raises(ZeroDivisionError):
+        results_of(call, [1, 0, *[1] * 5000], threads=3)
+    assert (len(started) < 5000, len(ended)) == (True, len(started))

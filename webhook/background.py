@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO, Generic, TextIO, TypeVar
@@ -168,6 +168,8 @@ def side_by_side(function: Callable[[T], R], items: Sequence[T], threads: int) -
         with suppress(IndexError):
             while True:
                 item, future = waiting.popleft()
+                if not future.set_running_or_notify_cancel():
+                    continue
                 try:
                     future.set_result(function(item))
                 except Exception as error:
@@ -176,6 +178,17 @@ def side_by_side(function: Callable[[T], R], items: Sequence[T], threads: int) -
     for _ in items[:threads]:
         threading.Thread(target=work, daemon=True).start()
     return futures
+
+
+def results_of(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Like `map`, but side by side. After a failure it starts no more, and raises once the others end."""
+    if min(len(items), threads) <= 1:
+        return [function(item) for item in items]
+    futures = side_by_side(function, items, threads)
+    wait(futures, return_when=FIRST_EXCEPTION)
+    started = [each for each in futures if not each.cancel()]
+    wait(started)
+    return [each.result() for each in started]
 
 
 class KeyedLocks:

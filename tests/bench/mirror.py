@@ -7,11 +7,22 @@ from pathlib import Path
 
 from tests.bench.load import memory_mib
 from tests.bench.usage import run_measured
-from tests.lab import CA, Cluster, Distribution, Installation, clean_env, deployment, eventually, tool
+from tests.lab import (
+    CA,
+    Cluster,
+    Distance,
+    Distribution,
+    Installation,
+    clean_env,
+    deployment,
+    eventually,
+    tool,
+)
 from tests.lab.pullguard import Worker, confined
 
 ROUNDS = 11
 MB = 10**6
+ROUND_TRIP = 0.1
 
 
 def mirror(folder: Path):
@@ -24,6 +35,10 @@ def mirror(folder: Path):
         yield from _compare("40 small images", small, source, folder, ca)
         large = source.push("large/app:v1", [size * MB for size in (200, 100, 60, 30, 10)])
         yield from _compare("one 400 MB image", {"large/app:v1": large}, source, folder, ca)
+        # As an official image on Docker Hub has it: eight platforms, and an attestation for each.
+        index = source.push_platforms("far/app:v1", [[100_000] * 6] * 8 + [[100_000] * 2] * 8)
+        with Distance(source.port, ROUND_TRIP) as far:
+            yield from _compare("16 manifests from afar", {"far/app:v1": index}, far, folder, ca, rounds=3)
         huge = source.push("huge/app:v1", [125 * MB] * 8)
         _, peak = _copy(_pullguard, {"huge/app:v1": huge}, source, folder, ca)
         yield f"one 1 GB image: pullguard peaks at {peak:.0f} MiB"
@@ -58,16 +73,16 @@ def _fill(batches, source, folder, ca):
                 yield f"{title}: the worker peaks at {memory_mib(worker.pid, peak=True):.0f} MiB"
 
 
-def _compare(title, images, source, folder, ca):
+def _compare(title, images, source, folder, ca, rounds=ROUNDS):
     copiers = {"pullguard": _pullguard, "skopeo": _skopeo, "crane": _crane}
-    rounds = [
+    results = [
         {name: _copy(copier, images, source, folder, ca) for name, copier in copiers.items()}
-        for _ in range(ROUNDS)
+        for _ in range(rounds)
     ]
     for name in copiers:
-        seconds, peaks = zip(*(each[name] for each in rounds), strict=True)
+        seconds, peaks = zip(*(each[name] for each in results), strict=True)
         yield f"{title}, {name}: {statistics.median(seconds):.2f} s, at most {max(peaks):.0f} MiB"
-    ratios = [min(each["skopeo"][0], each["crane"][0]) / each["pullguard"][0] for each in rounds]
+    ratios = [min(each["skopeo"][0], each["crane"][0]) / each["pullguard"][0] for each in results]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     yield f"{title}: {statistics.median(ratios):.2f} times the faster one's speed ({spread})"
 

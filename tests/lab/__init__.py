@@ -5,6 +5,7 @@ from .authority import CA, Certificate
 from .balancer import Balancer
 from .cluster import Cluster
 from .cutter import Cutter
+from .distance import Distance
 from .distribution import Distribution
 from .images import Image
 from .node import Node, Outcome
@@ -25,6 +26,7 @@ __all__ = [
     "Certificate",
     "Cluster",
     "Cutter",
+    "Distance",
     "Distribution",
     "Image",
     "Installation",

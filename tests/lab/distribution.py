@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 from .authority import CA
-from .images import Blob, Image, build_image, push_image
+from .images import Blob, Image, build_image, index_of, push_image
 from .listener import Exchange, Listener
 from .ports import free_port, is_listening
 from .process import Process, clean_env
@@ -77,6 +77,19 @@ class Distribution:
         image = build_image(f"{self.host}/{name}", layers, **options)
         push_image(self, name, image)
         return image
+
+    def push_platforms(self, name: str, layers_of_each) -> Blob:
+        """Stores an index under that name, with an image for each list of layers."""
+        repository, _, tag = name.partition(":")
+        entries = []
+        for number, layers in enumerate(layers_of_each):
+            platform = {"os": "linux", "architecture": f"kind{number}"}
+            image = self.push(
+                f"{repository}:{tag}-{number}", layers, seed=number, architecture=f"kind{number}"
+            )
+            entries.append({**image.manifest.descriptor(), "platform": platform})
+        self.put_manifest(repository, tag, index := index_of(entries))
+        return index
 
     def put_blob(self, repository: str, blob: Blob) -> None:
         started = self._request("POST", repository, f"/v2/{repository}/blobs/uploads/")

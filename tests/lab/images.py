@@ -88,6 +88,12 @@ def build_image(
     return Image(reference, blobs, config, manifest, listing)
 
 
+def index_of(descriptors: list[dict]) -> Blob:
+    media_type = _MEDIA_TYPES["oci"]["index"]
+    body = {"schemaVersion": 2, "mediaType": media_type, "manifests": descriptors}
+    return Blob(media_type, json.dumps(body).encode())
+
+
 def push_image(registry, name: str, image: Image) -> None:
     """Stores it under a name such as "team/app:v1", through the registry's `put_blob` and `put_manifest`."""
     repository, _, tag = name.partition(":")

@@ -2,9 +2,9 @@
 
 import json
 
-from tests.lab.images import Blob
+from tests.lab.images import Blob, index_of
 
-MANIFEST, INDEX = "application/vnd.oci.image.manifest.v1+json", "application/vnd.oci.image.index.v1+json"
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 
 
 def artifact(registry, repository, content, *, subject=None, tag=None):
@@ -20,8 +20,7 @@ def artifact(registry, repository, content, *, subject=None, tag=None):
 
 def list_by_tag(registry, repository, subject, *referrers):
     """As a client does for a registry that has no referrers API."""
-    index = {"schemaVersion": 2, "mediaType": INDEX, "manifests": [each.descriptor() for each in referrers]}
-    registry.put_manifest(repository, tag_for(subject), Blob(INDEX, json.dumps(index).encode()))
+    registry.put_manifest(repository, tag_for(subject), index_of([each.descriptor() for each in referrers]))
 
 
 def tag_for(subject, suffix=""):

@@ -69,6 +69,11 @@ def test_while_the_cores_are_busy_each_has_one_blob():
 
 
 @pytest.mark.usefixtures("busy", "endless_wait")
+def test_tiny_blobs_wait_for_no_lane():
+    assert most_flowing(blobs_of(*[0.001] * 2 * BLOBS_AT_ONCE), BLOBS_AT_ONCE) == BLOBS_AT_ONCE
+
+
+@pytest.mark.usefixtures("busy", "endless_wait")
 def test_uploads_open_without_a_lane_and_give_it_up_before_the_registry_stores_them():
     opened, storing = (threading.Barrier(BLOBS_AT_ONCE, timeout=PATIENCE) for _ in range(2))
     met = []

@@ -46,6 +46,16 @@ def test_an_index_arrives_whole_with_its_digest_and_is_copied_once(
 
 
 @pytest.mark.parametrize("auth", ["basic", "token"])
+def test_many_platforms_arrive_before_their_tag(operator, source, distributions, auth):
+    mirror, index = distributions(auth), source.push_platforms("app:v1", [((500, "base"), 500)] * 12)
+    operator.route(source, mirror)
+    operator.mirror("sync", f"{source.host}/app:v1")
+    writes = [line for line in mirror.access_log().splitlines() if '"PUT ' in line and " 201 " in line]
+    assert sum("/manifests/sha256" in line for line in writes[:-1]) == 12
+    assert (mirror.verified_digest("all/app:v1"), mirror.tags("all/app")) == (index.digest, ["v1"])
+
+
+@pytest.mark.parametrize("auth", ["basic", "token"])
 def test_a_shared_layer_is_uploaded_once(operator, source, distributions, auth):
     mirror, base = distributions(auth), (100_000, "base")
     images = [source.push(f"app{number}:v1", (base, 100), seed=number) for number in range(4)]

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import msgspec
 from cachetools import LRUCache
 
-from webhook.background import KeyedLocks
+from webhook.background import KeyedLocks, results_of
 from webhook.mirror.schedule import Turn, copy_each
 from webhook.mirror.store import Sink, Source, verified
-from webhook.mirror.tree import Tree, listed_referrers, referrers_tag
+from webhook.mirror.tree import MANIFESTS_AT_ONCE, Tree, listed_referrers, referrers_tag
 from webhook.model.errors import PullguardError
 from webhook.net.chunks import Chunk
-from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest
+from webhook.registry.manifests import OCI_INDEX, Descriptor, RawManifest, Referrer
 from webhook.registry.repository import Repository
 
 MAX_BLOBS_REMEMBERED = 20_000
@@ -61,7 +61,7 @@ class Copier:
     def copy(self, tree: Tree, version: str, transfer: Transfer) -> None:
         """Copies an image under a tag or digest."""
         copy_each(partial(self._copy_blob, transfer), tree.all_blobs())
-        self._write(tree, version, transfer)
+        self._write(tree, version, transfer, MANIFESTS_AT_ONCE)
 
     def _copy_blob(self, transfer: Transfer, turn: Turn) -> None:
         blob, sink = turn.blob, transfer.sink
@@ -103,11 +103,10 @@ class Copier:
             if sent < blob.size:
                 transfer.advance(-sent)
 
-    def _write(self, tree: Tree, version: str, transfer: Transfer) -> bool:
+    def _write(self, tree: Tree, version: str, transfer: Transfer, threads: int = 1) -> bool:
         """Returns whether the sink lists the manifest under its subject by itself."""
         sink = transfer.sink
-        for child in tree.children:
-            self._write(child, child.digest, transfer)
+        results_of(lambda child: self._write(child, child.digest, transfer), tree.children, threads)
         # Attachments go first too, so that an image which is there is known to be whole.
         unlisted = [entry for entry, each in tree.referrers if not self._write(each, each.digest, transfer)]
         if unlisted:
@@ -141,10 +140,11 @@ def _is_mounted(blob: Descriptor, holder: _Holder, transfer: Transfer) -> bool:
     return (is_open or source.has_blob(blob.digest)) and sink.mount_blob(blob.digest, holder.name)
 
 
-def _list_referrers(sink: Sink, digest: str, entries: list[dict[str, object]]) -> None:
+def _list_referrers(sink: Sink, digest: str, referrers: list[Referrer]) -> None:
     """Adds to the index that stands in for the list of referrers. Its entries are never removed."""
     listed = listed_referrers(sink, digest)
-    known = [each.get("digest") for each in listed]
-    if new := [each for each in entries if each["digest"] not in known]:
-        index = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": [*listed, *new]}
+    known = {each.digest for each in listed}
+    if new := [each for each in referrers if each.digest not in known]:
+        entries = [each.entry for each in (*listed, *new)]
+        index = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}
         sink.write_manifest(referrers_tag(digest), RawManifest(msgspec.json.encode(index), OCI_INDEX))

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
@@ -10,7 +9,7 @@ from webhook.mirror.store import is_digest_of
 from webhook.model.causes import Cause
 from webhook.model.reference import Reference
 from webhook.net.errors import RegistryError
-from webhook.registry.manifests import MAX_MANIFEST_SIZE, Descriptor, RawManifest
+from webhook.registry.manifests import MAX_MANIFEST_SIZE, Descriptor, RawManifest, Referrer
 
 FILE_CHUNK = 2**19
 # The first has no fixed meaning, and `docker save` puts only the tag there.
@@ -88,7 +87,7 @@ class LayoutRepository:
             )
         return RawManifest(content, entry.media_type if entry else "")
 
-    def referrers(self, digest: str) -> list[dict[str, Any]] | None:
+    def referrers(self, digest: str) -> list[Referrer] | None:
         return None
 
     def has_blob(self, digest: str) -> bool:

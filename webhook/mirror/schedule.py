@@ -13,6 +13,8 @@ from webhook.registry.manifests import Descriptor
 # For each image, as `docker push` has it.
 BLOBS_AT_ONCE = 5
 FIRST_LANES = max(os.cpu_count() or 2, 2)
+# A blob this small takes a round trip and no work, so it needs no lane.
+TINY_BLOB = 2**19
 # In bytes per second. The largest blob's head start is no longer than it would need at this speed.
 FAST_LINK = 200 * 10**6
 LONGEST_HEAD_START = 0.25
@@ -28,6 +30,9 @@ class Turn:
     def __init__(self, blob: Descriptor, lanes: threading.Semaphore) -> None:
         self.blob, self._lanes = blob, lanes
         self.come, self.over = threading.Event(), threading.Event()
+        self.needs_lane = blob.size > TINY_BLOB
+        if not self.needs_lane:
+            self.come.set()
 
     @contextmanager
     def take(self) -> Iterator[None]:
@@ -40,7 +45,8 @@ class Turn:
     def end(self) -> None:
         if not self.over.is_set():
             self.over.set()
-            self._lanes.release()
+            if self.needs_lane:
+                self._lanes.release()
 
 
 def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None:
@@ -66,7 +72,7 @@ def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None
     copies = side_by_side(copy_and_pass_on, turns, BLOBS_AT_ONCE)
     largest.over.wait(min(largest.blob.size / FAST_LINK, LONGEST_HEAD_START))
     head_start_over.set()
-    for turn in others:
+    for turn in (each for each in others if each.needs_lane):
         _take_or_add_lane(lanes)
         turn.come.set()
     wait(copies)

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from webhook.model.causes import Cause
 from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
 from webhook.net.transport import Body
-from webhook.registry.manifests import Descriptor, RawManifest
+from webhook.registry.manifests import Descriptor, RawManifest, Referrer
 
 
 class Store(Protocol):
@@ -20,7 +20,7 @@ class Store(Protocol):
 
     def manifest(self, version: str) -> RawManifest | None: ...
 
-    def referrers(self, digest: str) -> list[dict[str, Any]] | None: ...
+    def referrers(self, digest: str) -> list[Referrer] | None: ...
 
     def has_blob(self, digest: str) -> bool: ...
 

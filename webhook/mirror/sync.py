@@ -76,7 +76,7 @@ class Synchroniser:
 
     def __init__(self, rules: Rules, bar: ProgressBar | None = None) -> None:
         self.rules, self.copier, self._bar = rules, Copier(), bar
-        self._client = RegistryClient(rules.config.probes, connections=32)
+        self._client = RegistryClient(rules.config.probes, connections=64)
 
     def sync(self, copy: PlannedCopy, terms: Terms, bundle: "Bundle | None" = None) -> Outcome:
         """Copies an image to its mirror, from a bundle or from the first registry that has it."""

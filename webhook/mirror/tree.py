@@ -1,46 +1,49 @@
 """All that belongs to one image: its manifests for every platform, and what is attached to each."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
+from webhook.background import results_of
 from webhook.mirror.store import Store, is_digest_of
 from webhook.model.causes import Cause
-from webhook.model.decoding import try_json
 from webhook.net.errors import RegistryError
 from webhook.registry.manifests import (
     OCI_INDEX,
     OCI_MANIFEST,
     Descriptor,
-    Listing,
     RawManifest,
+    Referrer,
     parse_manifest,
+    parse_referrers,
 )
 
 # An image's author chooses its shape.
 MAX_DEPTH = 6
 MAX_MANIFESTS = 1000
 MAX_MANIFEST_BYTES = 16 * 2**20
+MAX_BLOBS = 10_000
+# Reading an index of many platforms takes a hundred requests, which is slow for a distant registry.
+MANIFESTS_AT_ONCE = 8
 # The tags under which cosign, and registries without a list of referrers, keep what is about a digest.
 ATTACHMENT_TAG = re.compile(r"\Asha\d{3}-[0-9a-f]{64}(?:\.(?:sig|att|sbom))?\Z")
 
 _COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
 
 
-@dataclass(frozen=True, slots=True)
-class Tree:
+class Tree(msgspec.Struct, frozen=True):
     digest: str
     manifest: RawManifest
     # Without foreign layers, which nodes fetch from their authors' addresses.
     blobs: list[Descriptor]
-    children: list["Tree"]
-    # Each with its descriptor in the list of referrers.
-    referrers: list[tuple[dict[str, Any], "Tree"]]
+    children: list["Tree"] = msgspec.field(default_factory=list)
+    referrers: list[tuple[Referrer, "Tree"]] = msgspec.field(default_factory=list)
     # cosign's signatures, attestations and bills of materials, by tag.
-    tagged: dict[str, "Tree"]
+    tagged: dict[str, "Tree"] = msgspec.field(default_factory=dict)
 
     def walk(self) -> Iterator["Tree"]:
         yield self
@@ -52,78 +55,104 @@ class Tree:
         blobs = {blob.digest: blob for tree in self.walk() for blob in tree.blobs}
         return sorted(blobs.values(), key=lambda blob: -blob.size)
 
+    def add_referrer(self, referrer: Referrer, tree: "Tree") -> None:
+        self.referrers.append((referrer, tree))
+
 
 def referrers_tag(digest: str) -> str:
     algorithm, _, value = digest.partition(":")
     return f"{algorithm}-{value[:64]}"
 
 
-def listed_referrers(store: Store, digest: str) -> list[dict[str, Any]]:
+def listed_referrers(store: Store, digest: str) -> list[Referrer]:
     """Those that the index under `referrers_tag` names."""
     index = store.manifest(referrers_tag(digest))
-    listing = try_json(index.content, Listing) if index else None
-    return listing.manifests or [] if listing else []
+    return parse_referrers(index.content if index else None, store.name) or []
 
 
 def read_tree(store: Store, version: str) -> Tree:
-    """Reads and verifies every manifest of an image. Raises `RegistryError`."""
-    if tree := _TreeReader(store).read(version, 0, with_attachments=True):
-        return tree
-    raise RegistryError(
-        Cause.NOT_FOUND, f"{store.name} has no {'manifest' if ':' in version else 'tag'} {version}"
-    )
+    """Reads and verifies every manifest of an image, level by level. Raises `RegistryError`."""
+    reader, roots = _TreeReader(store), list[Tree]()
+    links = [_Link(version, roots.append, depth=0)]
+    while links:
+        level = zip(links, results_of(reader.follow, links, MANIFESTS_AT_ONCE), strict=True)
+        links = []
+        for link, (tree, further) in level:
+            if tree:
+                link.attach(tree)
+            links += further
+    if not roots:
+        kind = "manifest" if ":" in version else "tag"
+        raise RegistryError(Cause.NOT_FOUND, f"{store.name} has no {kind} {version}")
+    if len(roots[0].all_blobs()) > MAX_BLOBS:
+        raise _damage(store, f"has an image of more than {MAX_BLOBS:,} blobs")
+    return roots[0]
+
+
+class _Link(NamedTuple):
+    """Where a manifest may be, and what puts it into the tree above it."""
+
+    version: str
+    attach: Callable[[Tree], None]
+    depth: int
+    # A list of referrers may outlive its entries, but an index may not.
+    is_required: bool = False
+    with_attachments: bool = True
 
 
 class _TreeReader:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._count = self._bytes = 0
+    """Keeps count for one image. Safe to share between threads."""
 
-    def read(self, version: str, depth: int, *, with_attachments: bool) -> Tree | None:
-        if (raw := self._store.manifest(version)) is None:
-            return None
-        self._count, self._bytes = self._count + 1, self._bytes + len(raw.content)
-        if depth > MAX_DEPTH or self._count > MAX_MANIFESTS or self._bytes > MAX_MANIFEST_BYTES:
-            raise self._damage(
-                f"has more than {MAX_MANIFESTS:,} manifests, 16 MiB of them, or {MAX_DEPTH} levels"
-            )
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._listed = self._bytes = 0
+
+    def follow(self, link: _Link) -> tuple[Tree | None, list[_Link]]:
+        """The manifest at a link, with nothing below it yet, and the links that lead further."""
+        if (raw := self._store.manifest(link.version)) is None:
+            if link.is_required:
+                raise _damage(self._store, f"lacks the manifest {link.version}, which its index names")
+            return None, []
+        if link.depth > MAX_DEPTH:
+            raise _damage(self._store, f"has an image with more than {MAX_DEPTH} levels of manifests")
+        tree, children = self._parse(link.version, raw)
+        self._count(len(children), len(raw.content))
+        depth = link.depth + 1
+        links = [_Link(each, tree.children.append, depth, True, link.with_attachments) for each in children]
+        return tree, [*links, *(self._attachments(tree, depth) if link.with_attachments else ())]
+
+    def _parse(self, version: str, raw: RawManifest) -> tuple[Tree, list[str]]:
         digest = version if ":" in version else raw.digest
         if not is_digest_of(digest, raw.content):
-            raise self._damage(f"has a manifest that does not match its digest {digest}")
+            raise _damage(self._store, f"has a manifest that does not match its digest {digest}")
         if (manifest := parse_manifest(raw.content)) is None:
-            raise self._damage("has a manifest that is not an OCI or a Docker schema 2 one")
+            raise _damage(self._store, "has a manifest that is not an OCI or a Docker schema 2 one")
         # Only OCI's own manifests may leave their type out.
         media_type = manifest.media_type or raw.media_type or (OCI_MANIFEST if manifest.config else OCI_INDEX)
         if not re.fullmatch(r"[\w.+-]{1,127}/[\w.+-]{1,127}", media_type, re.ASCII):
-            raise self._damage("has a manifest without a valid media type")
+            raise _damage(self._store, "has a manifest without a valid media type")
         blobs = [blob for blob in (manifest.config, *(manifest.layers or ())) if blob and not blob.is_foreign]
-        children = [self._part(each.digest, depth + 1, with_attachments) for each in manifest.manifests or ()]
-        referrers = list(self._referrers(digest, depth + 1)) if with_attachments else []
-        tagged = dict(self._tagged(digest, depth + 1)) if with_attachments else {}
-        return Tree(digest, RawManifest(raw.content, media_type), blobs, children, referrers, tagged)
+        children = list(dict.fromkeys(each.digest for each in manifest.manifests or ()))
+        return Tree(digest, RawManifest(raw.content, media_type), blobs), children
 
-    def _part(self, digest: str, depth: int, with_attachments: bool) -> Tree:
-        if tree := self.read(digest, depth, with_attachments=with_attachments):
-            return tree
-        raise self._damage(f"lacks the manifest {digest}, which its index names")
+    def _attachments(self, tree: Tree, depth: int) -> Iterator[_Link]:
+        if (referrers := self._store.referrers(tree.digest)) is None:
+            referrers = listed_referrers(self._store, tree.digest)
+        self._count(len(referrers), sum(len(each.entry) for each in referrers))
+        # A bill of materials may have a signature of its own.
+        for each in referrers:
+            yield _Link(each.digest, partial(tree.add_referrer, each), depth)
+        for tag in (referrers_tag(tree.digest) + suffix for suffix in _COSIGN_SUFFIXES):
+            yield _Link(tag, partial(tree.tagged.__setitem__, tag), depth, with_attachments=False)
 
-    def _referrers(self, digest: str, depth: int) -> Iterator[tuple[dict[str, Any], Tree]]:
-        entries = self._store.referrers(digest)
-        for entry in (listed_referrers(self._store, digest) if entries is None else entries)[
-            : MAX_MANIFESTS + 1
-        ]:
-            try:
-                referrer = msgspec.convert(entry, Descriptor)
-            except msgspec.ValidationError:
-                raise self._damage(f"lists a malformed referrer of {digest}") from None
-            # A list may outlive its entries. A bill of materials may have a signature of its own.
-            if tree := self.read(referrer.digest, depth, with_attachments=True):
-                yield entry, tree
+    def _count(self, listed: int, size: int) -> None:
+        """Manifests count once they are listed, so that too many are refused before any is asked for."""
+        with self._lock:
+            self._listed, self._bytes = self._listed + listed, self._bytes + size
+        if self._listed > MAX_MANIFESTS or self._bytes > MAX_MANIFEST_BYTES:
+            limits = f"{MAX_MANIFESTS:,} manifests, or 16 MiB of them"
+            raise _damage(self._store, f"has an image of more than {limits}")
 
-    def _tagged(self, digest: str, depth: int) -> Iterator[tuple[str, Tree]]:
-        for tag in (referrers_tag(digest) + suffix for suffix in _COSIGN_SUFFIXES):
-            if tree := self.read(tag, depth, with_attachments=False):
-                yield tag, tree
 
-    def _damage(self, problem: str) -> RegistryError:
-        return RegistryError(Cause.CORRUPT_IMAGE, f"{self._store.name} {problem}")
+def _damage(store: Store, problem: str) -> RegistryError:
+    return RegistryError(Cause.CORRUPT_IMAGE, f"{store.name} {problem}")

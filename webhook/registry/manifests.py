@@ -1,11 +1,13 @@
 """OCI and Docker manifests and indexes, from a registry or from a node's content store."""
 
 import hashlib
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
-from webhook.model.decoding import try_json
+from webhook.model.causes import Cause
+from webhook.model.decoding import UndecodableError, decode_json, try_json
+from webhook.net.errors import RegistryError
 
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -77,13 +79,34 @@ class Manifest(msgspec.Struct, frozen=True, rename="camel"):
         return [entry for target in (wanted, None) for entry in entries if entry.platform == target]
 
 
-class Listing(msgspec.Struct):
-    """An index whose entries are passed on whole, such as a list of referrers."""
+class Referrer(NamedTuple):
+    """An entry in the list of the manifests that are about another."""
 
-    manifests: list[dict[str, Any]] | None = None
+    digest: str
+    # Its descriptor, to be passed on whole. Decoded, it could take thirty times the memory.
+    entry: msgspec.Raw
+
+
+class _Listing(msgspec.Struct):
+    manifests: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def parse_manifest(content: bytes) -> Manifest | None:
     """A manifest or an index; None for anything else, such as a config or the obsolete schema 1."""
     manifest = try_json(content, Manifest)
     return manifest if manifest and (manifest.config or manifest.manifests is not None) else None
+
+
+def parse_referrers(content: bytes | None, place: str) -> list[Referrer] | None:
+    """The entries of an index, or None if this is no index. Raises `RegistryError` for a malformed one."""
+    if (listing := try_json(content, _Listing)) is None:
+        return None
+    if bytes(listing.manifests) == b"null":
+        return []
+    try:
+        digests = [each.digest for each in decode_json(listing.manifests, list[Descriptor])]
+        entries = decode_json(listing.manifests, list[msgspec.Raw])
+    except UndecodableError:
+        raise RegistryError(Cause.CORRUPT_IMAGE, f"{place} lists a malformed referrer") from None
+    # Without a copy, each entry would keep the whole reply alive.
+    return [Referrer(digest, entry.copy()) for digest, entry in zip(digests, entries, strict=True)]

@@ -5,10 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from webhook.model.causes import Cause
-from webhook.model.decoding import try_json
 from webhook.model.size import format_size
 from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
@@ -20,8 +18,9 @@ from webhook.registry.manifests import (
     MEDIA_TYPES,
     OCI_INDEX,
     Descriptor,
-    Listing,
     RawManifest,
+    Referrer,
+    parse_referrers,
 )
 from webhook.registry.refusals import push_refusal
 from webhook.registry.session import Session, refusal
@@ -30,7 +29,7 @@ ATTEMPTS = 5
 LONGEST_PAUSE = 60
 # One request may last this long, and may move no byte for that long.
 REQUEST_SECONDS, IDLE_SECONDS = 6 * 3600, 120
-MAX_REFERRER_PAGES = 10
+MAX_REFERRER_PAGES = 100
 # Up to this size, sending a blob twice after a refusal costs less than a second request does.
 SMALL_BLOB = 8 * 2**20
 
@@ -67,22 +66,27 @@ class Repository:
             raise RegistryError(Cause.CORRUPT_IMAGE, f"{self.name} has a manifest of over 4 MiB")
         return RawManifest(reply.body, reply.headers.get("Content-Type", "").partition(";")[0].strip())
 
-    def referrers(self, digest: str) -> list[dict[str, Any]] | None:
-        """The descriptors of the manifests about this one, or None if the registry keeps no such list."""
-        found: list[dict[str, Any]] = []
-        url = self._url(f"referrers/{digest}")
+    def referrers(self, digest: str) -> list[Referrer] | None:
+        """The manifests about this one, or None if the registry keeps no such list."""
+        found: list[Referrer] = []
+        url, room = self._url(f"referrers/{digest}"), MAX_MANIFEST_SIZE
         for _ in range(MAX_REFERRER_PAGES):
             reply = self._request("GET", url, {"Accept": OCI_INDEX})
-            if reply.status in _BUSY:
+            if reply.status in _BUSY or (found and reply.status != 200):
                 raise refusal(self.name, reply.status)
             # Registries that predate the list answer with anything from 400 to 406, or with a web page.
-            if reply.status != 200 or (page := try_json(reply.body, Listing)) is None:
-                return found or None
-            found += page.manifests or ()
-            if not (link := reply.headers.get("Link", "").partition("<")[2].partition(">")[0]):
+            if reply.status != 200:
+                return None
+            if reply.body is None or (room := room - len(reply.body)) < 0:
                 break
+            if (page := parse_referrers(reply.body, self.name)) is None:
+                return found or None
+            found += page
+            if not (link := reply.headers.get("Link", "").partition("<")[2].partition(">")[0]):
+                return found
             url = self._session.located(url, link)
-        return found
+        limits = f"4 MiB or {MAX_REFERRER_PAGES} pages"
+        raise RegistryError(Cause.CORRUPT_IMAGE, f"{self.name} has a list of referrers of over {limits}")
 
     def has_blob(self, digest: str) -> bool:
         return self._is_found(self._request("HEAD", f"blobs/{digest}"))
