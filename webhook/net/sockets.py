@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,7 +80,7 @@ class _Socket(socket.socket):
 
 
 class _TlsSocket(ssl.SSLSocket):
-    # What `read` wraps. It gives one TLS record a call, so the wrapper's cost would add up.
+    # What `read` and `send` wrap. It moves one TLS record a call, so the wrappers' cost would add up.
     _sslobj: Any
 
     def do_handshake(self, block: bool = False) -> None:
@@ -98,16 +98,11 @@ class _TlsSocket(ssl.SSLSocket):
         filled = super().recv_into(view, size, flags)
         if not filled or size - filled <= _RECORD_BYTES:
             return filled
-        read, timeout = self._sslobj.read, self.gettimeout()
-        self.settimeout(0)
-        try:
+        read = self._sslobj.read
+        # The next call finds the end of the stream again.
+        with self._until_it_would_wait(), suppress(ssl.SSLEOFError):
             while filled < size and (more := read(size - filled, view[filled:])):
                 filled += more
-        except (ssl.SSLWantReadError, ssl.SSLWantWriteError, ssl.SSLEOFError):
-            # The next call waits for more, or finds the end of the stream again.
-            pass
-        finally:
-            self.settimeout(timeout)
         return filled
 
     def sendall(self, data: Any, flags: int = 0) -> None:
@@ -117,9 +112,29 @@ class _TlsSocket(ssl.SSLSocket):
                 while sent < len(view):
                     _arm(self)
                     sent += self.send(view[sent:], flags)
+                    if sent < len(view):
+                        sent += self._send_what_fits(view[sent:])
         except ssl.SSLEOFError:
             # The server may have refused an upload halfway. After this error, urllib3 still reads the reply.
             raise BrokenPipeError from None
+
+    def _send_what_fits(self, view: memoryview) -> int:
+        """With a timeout, Python would poll the socket before each record."""
+        write, size, sent = self._sslobj.write, len(view), 0
+        with self._until_it_would_wait():
+            while sent < size:
+                sent += write(view[sent:])
+        return sent
+
+    @contextmanager
+    def _until_it_would_wait(self) -> Iterator[None]:
+        timeout = self.gettimeout()
+        self.settimeout(0)
+        try:
+            with suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                yield
+        finally:
+            self.settimeout(timeout)
 
 
 def tls_context(ca_file: str | None) -> ssl.SSLContext:
