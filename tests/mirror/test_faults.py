@@ -5,8 +5,9 @@ import threading
 import pytest
 
 from tests.lab import Cutter, eventually
+from tests.mirror.attachments import artifact, list_by_tag, tag_for
 from webhook.model.causes import Cause
-from webhook.net.transport import Reply
+from webhook.net.transport import Reply, Transport
 from webhook.registry.refusals import push_refusal
 
 MIB = 1 << 20
@@ -136,3 +137,22 @@ def test_a_refusal_is_put_in_our_own_words(status, words, cause, said):
     body = f'{{"errors": [{{"code": "DENIED", "message": "{words}"}}]}}'.encode()
     error = push_refusal("m.test/shop/app", Reply(status, {}, body))
     assert (error.cause, said in str(error), words in str(error)) == (cause, True, False)
+
+
+@pytest.mark.parametrize("listing", ["tag", "referrers"])
+def test_what_the_mirror_will_not_show_is_not_overwritten(operator, source, mirror, monkeypatch, listing):
+    ours, theirs = mirror.push("all/app:v1", seed="ours"), source.push("app:v1")
+    hidden = {"tag": "v1", "referrers": tag_for(theirs.manifest)}[listing]
+    for registry, name in ((source, "app"), (mirror, "all/app")):
+        note = artifact(registry, name, name.encode(), subject=theirs.manifest)
+        list_by_tag(registry, name, theirs.manifest, note)
+    before, request = mirror.tag_digest("all/app", hidden), Transport.request
+
+    def hide(transport, method, url, *arguments, **options):
+        if method != "PUT" and url.target in (f"/v2/all/app/manifests/{each}" for each in (hidden, "v1")):
+            return Reply(403, {}, b"")
+        return request(transport, method, url, *arguments, **options)
+
+    monkeypatch.setattr(Transport, "request", hide)
+    assert "answered 403" in operator.mirror("sync", theirs.reference, status=1)
+    assert (mirror.tag_digest("all/app", hidden), mirror.tag_digest("all/app", "v1")) == (before, ours.digest)

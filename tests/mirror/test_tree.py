@@ -145,7 +145,7 @@ def test_a_manifest_that_refers_to_itself_is_refused():
     shelf = Shelf()
     image = shelf.image()
     shelf.index(image, tag=tag_for(image))
-    with pytest.raises(RegistryError, match="more than 6 levels"):
+    with pytest.raises(RegistryError, match="in a loop, or more than 6 levels"):
         read_tree(shelf, image.digest)
 
 
@@ -154,3 +154,16 @@ def test_too_many_blobs_are_refused():
     assert len(read_tree(shelf, shelf.image(absent(MAX_BLOBS - 1)).digest).all_blobs()) == MAX_BLOBS
     with pytest.raises(RegistryError, match="more than 10,000 blobs"):
         read_tree(shelf, shelf.image(absent(MAX_BLOBS)).digest)
+
+
+@given(SHAPES.filter(lambda shape: depth_of(shape) <= MAX_DEPTH))
+def test_each_part_has_one_round_after_all_that_it_leads_to(shape):
+    shelf = Shelf()
+    tree, done = read_tree(shelf, shelf.build(shape).digest), []
+    for parts in [*tree.parts_in_rounds(), [tree]]:
+        for part in parts:
+            assert all(
+                each.digest in done for each in (*part.children, *(each for _, each in part.referrers))
+            )
+        done += [part.digest for part in parts]
+    assert len(done) == len(set(done))

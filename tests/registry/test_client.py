@@ -3,14 +3,13 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from ipaddress import ip_address
 
 import pytest
 
 from tests.lab import CA, free_port
 from tests.lab.images import ARCHITECTURE
-from tests.lab.listener import Exchange, Listener
+from tests.lab.listener import Exchange
 from webhook.model.causes import Cause
 from webhook.model.config import Probes
 from webhook.model.errors import InputError
@@ -53,26 +52,6 @@ def app_on(host):
 @pytest.fixture
 def client(ca):
     return make_client(ca)
-
-
-@pytest.fixture
-def serve(ca):
-    """Starts a server, which keeps the path and the Authorization header of each request in `seen`."""
-    with ExitStack() as running:
-
-        def start(answer, *, tls=True, name=None):
-            def record(exchange):
-                server.seen.append((exchange.path, exchange.headers.get("Authorization")))
-                answer(exchange)
-
-            certificate = ca.issue(name) if name else ca.issue()
-            server = Listener(free_port(), record, certificate.server_context() if tls else None)
-            server.seen, server.port = [], server.server_address[1]
-            server.host = f"{name or '127.0.0.1'}:{server.port}"
-            running.callback(server.close)
-            return server
-
-        yield start
 
 
 @pytest.mark.parametrize("auth", ["basic", "token"])
@@ -356,38 +335,3 @@ def test_a_ca_file_is_read_as_people_save_it(tmp_path, ca, serve, encoding):
         server.host
     )
     assert server.seen
-
-
-def in_pages(pages, *, padding="", last_status=200):
-    """A referrers API that lists one manifest on each page."""
-
-    def answer(exchange):
-        number = int(exchange.path.partition("?page=")[2] or 1)
-        entry = {"digest": f"sha256:{number:064}", "size": 1, "annotations": {"note": padding}}
-        link = {"Link": f'</v2/app/referrers/x?page={number + 1}>; rel="next"'} if number < pages else {}
-        exchange.send_json(200 if link else last_status, {"manifests": [entry]}, link)
-
-    return answer
-
-
-def referrers_at(client, server):
-    return client.repository(app_on(server.host), None).referrers(f"sha256:{0:064}")
-
-
-def test_every_page_of_referrers_is_read(client, serve):
-    found = referrers_at(client, serve(in_pages(12)))
-    assert [each.digest for each in found] == [f"sha256:{number:064}" for number in range(1, 13)]
-
-
-@pytest.mark.parametrize(
-    ("answer", "words"),
-    [
-        (in_pages(101), "over 4 MiB or 100 pages"),
-        (in_pages(3, padding="x" * (MAX_MANIFEST_SIZE // 2)), "over 4 MiB"),
-        (in_pages(1, padding="x" * MAX_MANIFEST_SIZE), "over 4 MiB"),
-        (in_pages(2, last_status=500), "answered 500"),
-    ],
-)
-def test_a_list_of_referrers_is_never_silently_cut_short(client, serve, answer, words):
-    with pytest.raises(RegistryError, match=words):
-        referrers_at(client, serve(answer))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -46,12 +46,18 @@ class _Holder(NamedTuple):
 
 
 class Copier:
-    """Safe to share between threads, which then upload a shared layer once. Raises `RegistryError`."""
+    """Safe to share between threads, which then upload a shared layer once. Raises `RegistryError`.
+
+    Distribution refuses a manifest while something that it names is being written again. So a repository
+    gets each blob once, and the manifests of one image at a time.
+    """
 
     def __init__(self) -> None:
         # By the sink's host and the blob's digest.
         self._holders: LRUCache[tuple[str, str], _Holder] = LRUCache(MAX_BLOBS_REMEMBERED)
-        self._locks, self._holders_lock = KeyedLocks(), threading.Lock()
+        # By the sink's name and the blob's digest.
+        self._placed: LRUCache[tuple[str, str], bool] = LRUCache(MAX_BLOBS_REMEMBERED)
+        self._locks, self._memory_lock = KeyedLocks(), threading.Lock()
         self._stopping = threading.Event()
 
     def stop(self) -> None:
@@ -61,19 +67,30 @@ class Copier:
     def copy(self, tree: Tree, version: str, transfer: Transfer) -> None:
         """Copies an image under a tag or digest."""
         copy_each(partial(self._copy_blob, transfer), tree.all_blobs())
-        self._write(tree, version, transfer, MANIFESTS_AT_ONCE)
+        with self._locks.hold(transfer.sink.name):
+            self._write_manifests(tree, version, transfer)
 
     def _copy_blob(self, transfer: Transfer, turn: Turn) -> None:
+        key = (transfer.sink.name, turn.blob.digest)
+        self._check_stop()
+        with self._locks.hold(key):
+            with self._memory_lock:
+                was_placed = key in self._placed
+            # It may have been deleted since.
+            (self._upload_if_missing if was_placed else self._mount_or_upload)(turn, transfer)
+            with self._memory_lock:
+                self._placed[key] = True
+
+    def _mount_or_upload(self, turn: Turn, transfer: Transfer) -> None:
         blob, sink = turn.blob, transfer.sink
         key = (sink.name.partition("/")[0], blob.digest)
-        self._check_stop()
         # Others wait for the first upload, and then mount it. Nobody waits for another registry's slow copy.
         with self._locks.hold((transfer.source.name.partition("/")[0], *key)):
-            with self._holders_lock:
+            with self._memory_lock:
                 holder = self._holders.get(key)
             if holder is None:
                 self._upload_if_missing(turn, transfer)
-                with self._holders_lock:
+                with self._memory_lock:
                     self._holders[key] = _Holder(sink.name, _open_host(transfer.source))
                 return
         if _is_mounted(blob, holder, transfer):
@@ -103,28 +120,38 @@ class Copier:
             if sent < blob.size:
                 transfer.advance(-sent)
 
-    def _write(self, tree: Tree, version: str, transfer: Transfer, threads: int = 1) -> bool:
-        """Returns whether the sink lists the manifest under its subject by itself."""
+    def _write_manifests(self, tree: Tree, version: str, transfer: Transfer) -> None:
         sink = transfer.sink
-        results_of(lambda child: self._write(child, child.digest, transfer), tree.children, threads)
-        # Attachments go first too, so that an image which is there is known to be whole.
-        unlisted = [entry for entry, each in tree.referrers if not self._write(each, each.digest, transfer)]
-        if unlisted:
-            with self._locks.hold((sink.name, tree.digest)):
+        # The referrers that the sink lists under their subjects by itself.
+        listed: set[str] = set()
+
+        def write(tree: Tree, version: str, *, refresh: bool = False) -> None:
+            # Attachments go first, so that an image which is there is known to be whole.
+            if unlisted := [each for each, _ in tree.referrers if each.digest not in listed]:
                 _list_referrers(sink, tree.digest, unlisted)
-        for tag, attachment in tree.tagged.items():
-            # The mirror may have signatures of its own under that tag.
-            self._write(attachment, tag, replace(transfer, refresh=False))
-        self._check_stop()
-        # Somebody may have written the tag since the copy began. An immutable one refuses even itself.
-        present = None if ":" in version else sink.digest_of(version)
-        if present and (present == tree.digest or not transfer.refresh):
-            return False
-        return sink.write_manifest(version, tree.manifest)
+            # The mirror may have signatures of its own under these tags, so they never move.
+            for tag, attachment in tree.tagged.items():
+                write(attachment, tag)
+            self._check_stop()
+            if _may_write(sink, version, tree, refresh=refresh) and sink.write_manifest(
+                version, tree.manifest
+            ):
+                listed.add(tree.digest)
+
+        for parts in tree.parts_in_rounds():
+            results_of(lambda part: write(part, part.digest), parts, MANIFESTS_AT_ONCE)
+        write(tree, version, refresh=transfer.refresh)
 
     def _check_stop(self) -> None:
         if self._stopping.is_set():
             raise StoppedError("the copy was stopped")
+
+
+def _may_write(sink: Sink, version: str, tree: Tree, *, refresh: bool) -> bool:
+    """Somebody may have written a tag since the copy began. An immutable one refuses even itself."""
+    if ":" in version:
+        return True
+    return sink.digest_of(version) != tree.digest if refresh else sink.manifest(version) is None
 
 
 def _open_host(source: Source) -> str | None:

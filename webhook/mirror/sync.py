@@ -205,6 +205,7 @@ def _explained(error: Exception) -> str:
     hints = {
         Cause.HTTP_ONLY: "; declare it with `http: allow` under `registries`",
         Cause.UNTRUSTED_CERTIFICATE: "; put its CA in the file that `probes.caFile` names",
+        Cause.RATE_LIMITED: "; that is its rate limit or a quota, so try again later",
         Cause.UNAUTHORIZED: "; check the name, and the login that `docker login` or `fill` gives",
     }
     return f"{error}{hints.get(error.cause, '')}" if isinstance(error, RegistryError) else str(error)

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -54,6 +55,21 @@ class Tree(msgspec.Struct, frozen=True):
         """Each blob once, the largest first."""
         blobs = {blob.digest: blob for tree in self.walk() for blob in tree.blobs}
         return sorted(blobs.values(), key=lambda blob: -blob.size)
+
+    def parts_in_rounds(self) -> list[list["Tree"]]:
+        """What lies below it under a digest. Each comes after all that it leads to, and once in a round."""
+        rounds: defaultdict[int, dict[str, Tree]] = defaultdict(dict)
+
+        def round_of(tree: Tree) -> int:
+            earliest = max(map(round_of, tree.tagged.values()), default=0)
+            for part in (*tree.children, *(each for _, each in tree.referrers)):
+                number = round_of(part)
+                rounds[number][part.digest] = part
+                earliest = max(earliest, number + 1)
+            return earliest
+
+        round_of(self)
+        return [list(parts.values()) for _, parts in sorted(rounds.items())]
 
     def add_referrer(self, referrer: Referrer, tree: "Tree") -> None:
         self.referrers.append((referrer, tree))
@@ -114,7 +130,7 @@ class _TreeReader:
                 raise _damage(self._store, f"lacks the manifest {link.version}, which its index names")
             return None, []
         if link.depth > MAX_DEPTH:
-            raise _damage(self._store, f"has an image with more than {MAX_DEPTH} levels of manifests")
+            raise _damage(self._store, f"has manifests in a loop, or more than {MAX_DEPTH} levels deep")
         tree, children = self._parse(link.version, raw)
         self._count(len(children), len(raw.content))
         depth = link.depth + 1
@@ -149,9 +165,10 @@ class _TreeReader:
         """Manifests count once they are listed, so that too many are refused before any is asked for."""
         with self._lock:
             self._listed, self._bytes = self._listed + listed, self._bytes + size
-        if self._listed > MAX_MANIFESTS or self._bytes > MAX_MANIFEST_BYTES:
-            limits = f"{MAX_MANIFESTS:,} manifests, or 16 MiB of them"
-            raise _damage(self._store, f"has an image of more than {limits}")
+        if self._listed > MAX_MANIFESTS:
+            raise _damage(self._store, f"has an image that lists more than {MAX_MANIFESTS:,} manifests")
+        if self._bytes > MAX_MANIFEST_BYTES:
+            raise _damage(self._store, "has an image whose manifests take more than 16 MiB")
 
 
 def _damage(store: Store, problem: str) -> RegistryError:

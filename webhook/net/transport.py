@@ -52,7 +52,7 @@ class RefusedError(_ConnectionError):
     pass
 
 
-class _HungUpError(_ConnectionError):
+class HungUpError(_ConnectionError):
     pass
 
 
@@ -120,7 +120,7 @@ class Transport:
 
         try:
             return send()
-        except _HungUpError:
+        except HungUpError:
             # A server may close an idle connection just as it is used again. An upload may be half done.
             if body:
                 raise
@@ -229,7 +229,7 @@ def _translate(error: BaseException, origin: UrlOrigin) -> RegistryError:
             case ConnectionRefusedError():
                 return RefusedError(origin, "refused the connection")
             case ConnectionError() | ssl.SSLEOFError() | http.client.IncompleteRead():
-                return _HungUpError(origin, "closed the connection")
+                return HungUpError(origin, "closed the connection")
             case ssl.SSLError():
                 return RegistryError(Cause.UNREACHABLE, f"the TLS connection to {origin} failed")
             case http.client.HTTPException() | urllib3.exceptions.InvalidHeader():

@@ -4,14 +4,13 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 from webhook.model.causes import Cause
 from webhook.model.size import format_size
 from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
 from webhook.net.sockets import Deadline
-from webhook.net.transport import Body, Reply
+from webhook.net.transport import Body, HungUpError, RefusedError, Reply
 from webhook.net.urls import Url
 from webhook.registry.manifests import (
     MAX_MANIFEST_SIZE,
@@ -34,7 +33,11 @@ MAX_REFERRER_PAGES = 100
 SMALL_BLOB = 8 * 2**20
 
 _ACCEPT = {"Accept": ", ".join(MEDIA_TYPES)}
-_BUSY = (429, 502, 503, 504)
+_BUSY = (408, 429, 502, 503, 504)
+# For a write, 500 often means a full disk.
+_BUSY_FOR_READS = (*_BUSY, 500)
+# What a registry may tell a pusher about a repository that does not exist yet, or takes no pushes.
+_REFUSALS_OF_PUSHERS = (400, 401, 403, 405, 412)
 
 
 class Repository:
@@ -42,6 +45,7 @@ class Repository:
 
     def __init__(self, name: str, session: Session) -> None:
         self.name, self._session = name, session
+        self._has_listed_referrers = False
 
     @property
     def has_login(self) -> bool:
@@ -52,16 +56,19 @@ class Repository:
         return Repository(self.name, replace(self._session, credential=None, pushes=False))
 
     def digest_of(self, version: str) -> str | None:
-        """The digest that a tag or digest leads to, or None if there is no such manifest."""
+        """The digest that a tag or digest leads to, or None if there is none that a pusher may see."""
         reply = self._request("HEAD", f"manifests/{version}", _ACCEPT)
         if reply.status == 405 or (reply.status == 200 and "Docker-Content-Digest" not in reply.headers):
             return found.digest if (found := self.manifest(version)) else None
         return reply.headers["Docker-Content-Digest"] if self._is_found(reply) else None
 
     def manifest(self, version: str) -> RawManifest | None:
+        """None only if the registry says that it has none, so that nothing is overwritten unseen."""
         reply = self._request("GET", f"manifests/{version}", _ACCEPT)
-        if not self._is_found(reply):
+        if reply.status == 404:
             return None
+        if reply.status != 200:
+            raise refusal(self.name, reply.status)
         if reply.body is None:
             raise RegistryError(Cause.CORRUPT_IMAGE, f"{self.name} has a manifest of over 4 MiB")
         return RawManifest(reply.body, reply.headers.get("Content-Type", "").partition(";")[0].strip())
@@ -72,16 +79,16 @@ class Repository:
         url, room = self._url(f"referrers/{digest}"), MAX_MANIFEST_SIZE
         for _ in range(MAX_REFERRER_PAGES):
             reply = self._request("GET", url, {"Accept": OCI_INDEX})
-            if reply.status in _BUSY or (found and reply.status != 200):
-                raise refusal(self.name, reply.status)
-            # Registries that predate the list answer with anything from 400 to 406, or with a web page.
             if reply.status != 200:
-                return None
+                if not found and self._means_no_list(reply.status):
+                    return None
+                raise refusal(f"the list of referrers in {self.name}", reply.status)
             if reply.body is None or (room := room - len(reply.body)) < 0:
                 break
             if (page := parse_referrers(reply.body, self.name)) is None:
                 return found or None
             found += page
+            self._has_listed_referrers = True
             if not (link := reply.headers.get("Link", "").partition("<")[2].partition(">")[0]):
                 return found
             url = self._session.located(url, link)
@@ -140,13 +147,7 @@ class Repository:
     def write_manifest(self, version: str, manifest: RawManifest) -> bool:
         """Writes the manifest's own bytes. Returns whether the registry now lists it under its subject."""
         headers = {"Content-Type": manifest.media_type, "Content-Length": str(len(manifest.content))}
-        put = partial(self._push, "PUT", self._url(f"manifests/{version}"), headers)
-        try:
-            reply = put(lambda: iter([manifest.content]))
-        except RegistryError as error:
-            if error.cause is not Cause.UNREACHABLE:
-                raise
-            reply = put(lambda: iter([manifest.content]))
+        reply = self._push("PUT", self._url(f"manifests/{version}"), headers, manifest.content)
         stored = reply.headers.get("Docker-Content-Digest", manifest.digest)
         if stored.startswith("sha256:") and stored != manifest.digest:
             raise RegistryError(
@@ -193,7 +194,7 @@ class Repository:
             unwanted = max(unwanted - len(chunk), 0)
 
     def _push(
-        self, method: str, url: Url, headers: Mapping[str, str] = {}, body: Body | None = None
+        self, method: str, url: Url, headers: Mapping[str, str] = {}, body: Body | bytes | None = None
     ) -> Reply:
         reply = self._request(method, url, headers, body=body)
         if not 200 <= reply.status < 300:
@@ -206,19 +207,26 @@ class Repository:
         place: Url | str,
         headers: Mapping[str, str] = {},
         *,
-        body: Body | None = None,
+        body: Body | bytes | None = None,
         stream: bool = False,
         session: Session | None = None,
     ) -> Reply:
-        """One request, repeated for as long as the registry says that it is busy."""
+        """One request, repeated while the registry is busy or restarts. A blob's caller handles a cut."""
         url = self._url(place) if isinstance(place, str) else place
+        is_blob, busy = stream or callable(body), _BUSY_FOR_READS if method in ("GET", "HEAD") else _BUSY
+        content = (lambda: iter([body])) if isinstance(body, bytes) else body
         for attempt in range(ATTEMPTS):
-            deadline = Deadline(REQUEST_SECONDS if body or stream else IDLE_SECONDS, idle=IDLE_SECONDS)
+            deadline = Deadline(REQUEST_SECONDS if is_blob else IDLE_SECONDS, idle=IDLE_SECONDS)
             asking = replace(session or self._session, deadline=deadline)
             try:
                 reply = asking.request(
-                    method, url, headers, limit=MAX_MANIFEST_SIZE, body=body, stream=stream
+                    method, url, headers, limit=MAX_MANIFEST_SIZE, body=content, stream=stream
                 )
+            except (HungUpError, RefusedError):
+                if is_blob or attempt == ATTEMPTS - 1:
+                    raise
+                time.sleep(0.1 * 2**attempt)
+                continue
             except RegistryError as error:
                 # The token service has limits of its own.
                 if error.cause is not Cause.RATE_LIMITED or attempt == ATTEMPTS - 1:
@@ -228,14 +236,18 @@ class Repository:
             asked = reply.headers.get("Retry-After", "")
             pause = int(asked[:9]) if asked.isascii() and asked.isdigit() else 0.5 * 2**attempt
             # A used-up quota comes back in hours, so waiting for it would only hold up the other images.
-            if reply.status not in _BUSY or attempt == ATTEMPTS - 1 or pause > LONGEST_PAUSE:
+            if reply.status not in busy or attempt == ATTEMPTS - 1 or pause > LONGEST_PAUSE:
                 break
             time.sleep(pause)
         return reply
 
+    def _means_no_list(self, status: int) -> bool:
+        """Registries that predate the list of referrers refuse it in many ways, but do so every time."""
+        return status == 404 or ((400 <= status <= 406 or status == 501) and not self._has_listed_referrers)
+
     def _is_found(self, reply: Reply) -> bool:
         # A pusher learns why it is refused from the push itself, since a HEAD's reply has no body.
-        if reply.status == 404 or (self._session.pushes and reply.status in (400, 401, 403, 405, 412)):
+        if reply.status == 404 or (self._session.pushes and reply.status in _REFUSALS_OF_PUSHERS):
             return False
         if reply.status != 200:
             raise refusal(self.name, reply.status)

@@ -1,0 +1,100 @@
+"""Reading a repository from small servers that misbehave."""
+
+from itertools import chain, repeat
+from types import SimpleNamespace
+
+import pytest
+
+from tests.lab.listener import Exchange
+from webhook.model.config import Probes
+from webhook.model.reference import parse_reference
+from webhook.net.errors import RegistryError
+from webhook.registry.client import RegistryClient
+from webhook.registry.manifests import MAX_MANIFEST_SIZE, OCI_INDEX, RawManifest
+
+SUBJECT = f"sha256:{0:064}"
+CUT = None
+
+
+@pytest.fixture
+def repository(ca, serve, monkeypatch):
+    """Takes what answers all requests but the first ping. Nothing pauses between attempts."""
+    monkeypatch.setattr("webhook.registry.repository.time", SimpleNamespace(sleep=lambda _: None))
+    monkeypatch.setattr(Exchange, "do_PUT", Exchange.do_GET, raising=False)
+    client = RegistryClient(Probes.model_validate({"networks": ["127.0.0.0/8"], "caFile": str(ca.cert)}))
+
+    def start(answer):
+        server = serve(lambda each: each.send_json(200, {}) if each.path == "/v2/" else answer(each))
+        return client.repository(parse_reference(f"{server.host}/app:v1"), None)
+
+    return start
+
+
+def in_turn(*statuses):
+    """The last is repeated for ever."""
+    coming = chain(statuses, repeat(statuses[-1]))
+
+    def answer(exchange):
+        exchange.rfile.read(int(exchange.headers.get("Content-Length", 0)))
+        if (status := next(coming)) is CUT:
+            exchange.close_connection = True
+        else:
+            exchange.send_json(status, {"manifests": []})
+
+    return answer
+
+
+def in_pages(pages, *, padding="", last_status=200):
+    """A referrers API that lists one manifest on each page."""
+
+    def answer(exchange):
+        number = int(exchange.path.partition("?page=")[2] or 1)
+        entry = {"digest": f"sha256:{number:064}", "size": 1, "annotations": {"note": padding}}
+        link = {"Link": f'</v2/app/referrers/x?page={number + 1}>; rel="next"'} if number < pages else {}
+        exchange.send_json(200 if link else last_status, {"manifests": [entry]}, link)
+
+    return answer
+
+
+def test_every_page_of_referrers_is_read(repository):
+    found = repository(in_pages(12)).referrers(SUBJECT)
+    assert [each.digest for each in found] == [f"sha256:{number:064}" for number in range(1, 13)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (in_pages(101), "over 4 MiB or 100 pages"),
+        (in_pages(3, padding="x" * (MAX_MANIFEST_SIZE // 2)), "over 4 MiB"),
+        (in_pages(1, padding="x" * MAX_MANIFEST_SIZE), "over 4 MiB"),
+        (in_pages(2, last_status=500), "answered 500"),
+    ],
+)
+def test_a_list_of_referrers_is_never_silently_cut_short(repository, answer, words):
+    with pytest.raises(RegistryError, match=words):
+        repository(answer).referrers(SUBJECT)
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 405, 406, 501])
+def test_a_registry_may_have_no_list_of_referrers(repository, status):
+    assert repository(in_turn(status)).referrers(SUBJECT) is None
+
+
+@pytest.mark.parametrize("status", [403, 408, 429, 500, 503])
+def test_a_failure_is_not_taken_for_a_lack_of_referrers(repository, status):
+    flaky = repository(in_turn(200, status))
+    assert flaky.referrers(SUBJECT) == []
+    with pytest.raises(RegistryError, match=f"list of referrers in .* answered {status}"):
+        flaky.referrers(SUBJECT)
+
+
+@pytest.mark.parametrize("fault", [CUT, 408, 500, 503])
+def test_a_read_outlasts_a_short_fault(repository, fault):
+    assert repository(in_turn(*[fault] * 4, 200)).manifest("v1").content == b'{"manifests": []}'
+
+
+def test_a_manifest_is_sent_again_after_a_cut_but_not_for_ever(repository):
+    manifest = RawManifest(b"{}", OCI_INDEX)
+    assert repository(in_turn(*[CUT] * 4, 201)).write_manifest("v1", manifest) is False
+    with pytest.raises(RegistryError, match="closed the connection"):
+        repository(in_turn(*[CUT] * 5, 201)).write_manifest("v1", manifest)
