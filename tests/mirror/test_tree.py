@@ -79,14 +79,14 @@ def test_any_shape_is_read_whole_and_in_order(shape):
 
 def test_the_platforms_are_read_side_by_side():
     shelf, together = Shelf(), threading.Barrier(MANIFESTS_AT_ONCE, timeout=30)
-    index = shelf.index(*(shelf.image() for _ in range(2 * MANIFESTS_AT_ONCE)))
+    index = shelf.index(*(shelf.image() for _ in range(3 * MANIFESTS_AT_ONCE)))
 
     def referrers(digest):
         if digest != index.digest:
             together.wait()
 
     shelf.referrers = referrers
-    assert len(read_tree(shelf, index.digest).children) == 2 * MANIFESTS_AT_ONCE
+    assert len(read_tree(shelf, index.digest).children) == 3 * MANIFESTS_AT_ONCE
 
 
 def test_a_manifest_that_is_listed_twice_is_copied_once():

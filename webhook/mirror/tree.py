@@ -1,5 +1,6 @@
 """All that belongs to one image: its manifests for every platform, and what is attached to each."""
 
+import math
 import re
 import threading
 from collections import defaultdict
@@ -91,7 +92,9 @@ def read_tree(store: Store, version: str) -> Tree:
     reader, roots = _TreeReader(store), list[Tree]()
     links = [_Link(version, roots.append, depth=0)]
     while links:
-        level = zip(links, results_of(reader.follow, links, MANIFESTS_AT_ONCE), strict=True)
+        # A further connection costs as much as three requests.
+        threads = min(math.ceil(len(links) / 3), MANIFESTS_AT_ONCE)
+        level = zip(links, results_of(reader.follow, links, threads), strict=True)
         links = []
         for link, (tree, further) in level:
             if tree:
