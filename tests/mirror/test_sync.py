@@ -220,10 +220,7 @@ def test_an_interrupt_ends_a_stalled_copy(operator, registries, distributions):
     image, source.throttle = source.push("app:v1"), 0
     operator.route(source, distributions())
     command = [*COMMAND, "mirror", "sync", image.reference, "--config", operator.config_file]
-    # A shell's background jobs ignore the signal, and their children with them.
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as running:
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as running:
         eventually(lambda: any("/blobs/" in each.path for each in source.requests))
         running.send_signal(signal.SIGINT)
         assert b"Run this again to finish" in running.communicate(timeout=60)[1]
