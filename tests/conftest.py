@@ -20,11 +20,11 @@ FLAT_MIRROR = {
 for variable in (*PROXY_VARIABLES, *(name for name in os.environ if name.startswith(CLOUD_PREFIXES))):
     os.environ.pop(variable, None)
 
-# The same examples on every run, and no verdict that depends on how busy the machine is.
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "quick", derandomize=True, max_examples=100, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
