@@ -2,37 +2,25 @@
 
 import queue
 import socket
-import socketserver
 import threading
 import time
 from contextlib import suppress
 
-from .ports import free_port
+from .relay import Relay
 
 
-class Distance(socketserver.ThreadingTCPServer):
-    """Relays to a loopback port within a `with` block. Connecting, and each answer, take `round_trip`."""
-
-    daemon_threads = True
-    request_queue_size = 512
+class Distance(Relay):
+    """Connecting, and each answer, take `round_trip`."""
 
     def __init__(self, port: int, round_trip: float):
-        super().__init__(("127.0.0.1", free_port()), None)
-        self.host = f"127.0.0.1:{self.server_address[1]}"
-        self._port, self._round_trip = port, round_trip
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        self._round_trip = round_trip
+        super().__init__(port)
 
     def finish_request(self, request, client_address):
         time.sleep(self._round_trip)
-        with socket.create_connection(("127.0.0.1", self._port)) as server:
-            threading.Thread(target=self._relay, args=(request, server), daemon=True).start()
-            self._relay(server, request)
+        super().finish_request(request, client_address)
 
-    def _relay(self, reader: socket.socket, writer: socket.socket) -> None:
+    def carry(self, reader: socket.socket, writer: socket.socket) -> None:
         under_way = queue.SimpleQueue()
 
         def receive():

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from webhook.background import side_by_side
+from webhook.background import results_of
 from webhook.cluster.api import Api
 from webhook.cluster.asking import NoExplanationError, ask_about_images
 from webhook.model.access import Evidence
@@ -30,9 +30,9 @@ def learn_from_webhook(
         if each.access.http == "detect" and not each.access.on_node
     }
     asked = list(samples.values())[:MAX_HOSTS]
-    answers = side_by_side(lambda sample: _state_of_host(api, *sample), asked, THREADS)
-    for (_, image), answer in zip(asked, answers, strict=True):
-        if state := answer.result():
+    states = results_of(lambda sample: _state_of_host(api, *sample), asked, THREADS)
+    for (_, image), state in zip(asked, states, strict=True):
+        if state:
             del samples[image.registry]
         if state == Cause.HTTP_ONLY:
             health.pinged(image.registry, False, Evidence(Cause.HTTP_ONLY))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from webhook.background import side_by_side
+from webhook.background import results_of
 from webhook.cluster.api import Api, path_of
 from webhook.cluster.asking import NoExplanationError, ask_until_probed
 from webhook.cluster.cache import namespace_of
@@ -58,8 +58,7 @@ def grants(api: Api, rules: Rules) -> Iterator[StatusLine]:
     secrets = {(each.metadata.namespace, each.metadata.name): each for each in list_pull_secrets(api, None)}
     namespaces = [namespace_of(item) for item in api.items(path_of("namespaces"), Object)]
     examine = partial(_grant, api, rules, secrets, namespaces)
-    for line in side_by_side(examine, rules.config.secrets, THREADS):
-        yield line.result()
+    yield from results_of(examine, rules.config.secrets, THREADS)
     for name in sorted(rules.config.renewals.keys() - {grant.name for grant in rules.config.secrets}):
         yield _renewal_trouble(api, rules, name, secrets.get((rules.home, name))) or StatusLine(
             "grants", "ok", f"{name}: for `fill` alone, {_expiry(secrets[rules.home, name])}"
@@ -152,5 +151,5 @@ def _logins(source: Secret, rules: Rules) -> dict[str, bool | None]:
             return None
         return True
 
-    answers = side_by_side(lambda entry: accepts(*entry), list(logins.items()), THREADS)
-    return {host: answer.result() for host, answer in zip(logins, answers, strict=True)}
+    answers = results_of(lambda entry: accepts(*entry), list(logins.items()), THREADS)
+    return dict(zip(logins, answers, strict=True))

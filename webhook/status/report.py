@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from webhook.background import side_by_side
+from webhook.background import results_of
 from webhook.cluster.api import Api, ApiError
 from webhook.policy.rules import Rules
 from webhook.status import installation, registries, workloads
@@ -35,4 +35,4 @@ def examine(api: Api, rules: Rules) -> list[StatusLine]:
                 ]
             return [StatusLine(topic, "unknown", str(error))]
 
-    return [line for lines in side_by_side(lines_of, list(topics), len(topics)) for line in lines.result()]
+    return [line for lines in results_of(lines_of, list(topics), len(topics)) for line in lines]
