@@ -38,7 +38,7 @@ class Registry:
 
     - `users`: passwords by user name.
     - `fault`: None, "hang", or the status with which to answer every request.
-    - `referrers`: None, or by digest the descriptors that the referrers API lists.
+    - `referrers`: None, the status with which the referrers API refuses, or by digest what it lists.
     - `throttle`: bytes a second for each blob being sent; 0 stalls, and None is no limit.
     """
 
@@ -68,7 +68,7 @@ class Registry:
         self._token_port = take_port()
         self.realm = f"{scheme}://{name}:{self._token_port}/token"
         self.fault: str | int | None = None
-        self.referrers: dict[str, list[dict]] | None = None
+        self.referrers: dict[str, list[dict]] | int | None = None
         self.throttle: float | None = None
         self.requests: list[Request] = []
         self.token_requests: list[Request] = []
@@ -147,6 +147,8 @@ class Registry:
             _refuse(exchange, fault, "UNKNOWN", "unknown error", {})
         elif challenge := self._challenge(exchange):
             _refuse(exchange, 401, "UNAUTHORIZED", "authentication required", {"WWW-Authenticate": challenge})
+        elif isinstance(self.referrers, int) and "/referrers/" in exchange.path:
+            _refuse(exchange, self.referrers, "DENIED", "access denied", {})
         elif self.referrers is not None and "/referrers/" in exchange.path:
             exchange.send_json(200, {"manifests": self.referrers.get(exchange.path.rpartition("/")[2], [])})
         else:

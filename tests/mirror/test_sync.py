@@ -106,6 +106,19 @@ def test_referrers_are_also_found_through_their_api(operator, registries, distri
     assert listed_by_tag(mirror, "all/app", image.manifest) == [note.digest]
 
 
+def test_a_source_that_will_not_list_referrers_is_copied_with_a_warning(operator, registries, distributions):
+    source, mirror = registries(), distributions()
+    image, source.referrers = source.push("app:v1"), 403
+    note = artifact(source, "app", b"signed", subject=image.manifest)
+    list_by_tag(source, "app", image.manifest, note)
+    operator.route(source, mirror)
+    words = f"{source.host}/app refused to list referrers"
+    assert words in operator.mirror("sync", image.reference)
+    assert listed_by_tag(mirror, "all/app", image.manifest) == [note.digest]
+    (saved,) = operator.outcomes("save", image.reference, "--out", operator.folder / "images.tar")
+    assert (saved["result"], words in saved["warning"]) == ("copied", True)
+
+
 def test_only_refresh_moves_a_tag_and_the_old_image_stays(operator, source, mirror):
     old = source.push("app:latest")
     operator.mirror("sync", old.reference)

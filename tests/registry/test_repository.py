@@ -30,7 +30,7 @@ def repository(ca, serve, monkeypatch):
     return start
 
 
-def in_turn(*statuses):
+def in_turn(*statuses, body=None, headers=None):
     """The last is repeated for ever."""
     coming = chain(statuses, repeat(statuses[-1]))
 
@@ -39,19 +39,20 @@ def in_turn(*statuses):
         if (status := next(coming)) is CUT:
             exchange.close_connection = True
         else:
-            exchange.send_json(status, {"manifests": []})
+            exchange.send_json(status, body or {"manifests": []}, headers or {})
 
     return answer
 
 
-def in_pages(pages, *, padding="", last_status=200):
+def in_pages(pages, *, padding="", last_status=200, last_page=None):
     """A referrers API that lists one manifest on each page."""
 
     def answer(exchange):
         number = int(exchange.path.partition("?page=")[2] or 1)
         entry = {"digest": f"sha256:{number:064}", "size": 1, "annotations": {"note": padding}}
         link = {"Link": f'</v2/app/referrers/x?page={number + 1}>; rel="next"'} if number < pages else {}
-        exchange.send_json(200 if link else last_status, {"manifests": [entry]}, link)
+        page = {"manifests": [entry]} if link or last_page is None else last_page
+        exchange.send_json(200 if link else last_status, page, link)
 
     return answer
 
@@ -68,6 +69,7 @@ def test_every_page_of_referrers_is_read(repository):
         (in_pages(3, padding="x" * (MAX_MANIFEST_SIZE // 2)), "over 4 MiB"),
         (in_pages(1, padding="x" * MAX_MANIFEST_SIZE), "over 4 MiB"),
         (in_pages(2, last_status=500), "answered 500"),
+        (in_pages(2, last_page="Please log in"), "malformed list"),
     ],
 )
 def test_a_list_of_referrers_is_never_silently_cut_short(repository, answer, words):
@@ -77,7 +79,8 @@ def test_a_list_of_referrers_is_never_silently_cut_short(repository, answer, wor
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 405, 406, 501])
 def test_a_registry_may_have_no_list_of_referrers(repository, status):
-    assert repository(in_turn(status)).referrers(SUBJECT) is None
+    old = repository(in_turn(status))
+    assert (old.referrers(SUBJECT), old.has_refused_referrers) == (None, status in (401, 403))
 
 
 @pytest.mark.parametrize("status", [403, 408, 429, 500, 503])
@@ -98,3 +101,22 @@ def test_a_manifest_is_sent_again_after_a_cut_but_not_for_ever(repository):
     assert repository(in_turn(*[CUT] * 4, 201)).write_manifest("v1", manifest) is False
     with pytest.raises(RegistryError, match="closed the connection"):
         repository(in_turn(*[CUT] * 5, 201)).write_manifest("v1", manifest)
+
+
+@pytest.mark.parametrize("code", ["DIGEST_INVALID", "MANIFEST_BLOB_UNKNOWN"])
+def test_a_manifest_is_sent_again_while_another_process_writes_its_parts(repository, code):
+    manifest, body = RawManifest(b"{}", OCI_INDEX), {"errors": [{"code": code}]}
+    assert repository(in_turn(*[400] * 4, 201, body=body)).write_manifest("v1", manifest) is False
+    with pytest.raises(RegistryError, match=code):
+        repository(in_turn(*[400] * 5, 201, body=body)).write_manifest("v1", manifest)
+
+
+def test_a_manifest_that_is_refused_for_another_reason_is_sent_once(repository):
+    strict = repository(in_turn(400, 201, body={"errors": [{"code": "MANIFEST_INVALID"}]}))
+    with pytest.raises(RegistryError, match="MANIFEST_INVALID"):
+        strict.write_manifest("v1", RawManifest(b"{}", OCI_INDEX))
+
+
+def test_a_long_wait_is_named_and_not_waited_out(repository):
+    with pytest.raises(RegistryError, match=r"answered 429, and asks to wait 2h0m0s$"):
+        repository(in_turn(429, 200, headers={"Retry-After": 7200})).manifest("v1")

@@ -224,7 +224,8 @@ def _line(outcome: Outcome) -> str:
     size = f" ({format_size(outcome.uploaded_bytes)} new)" if outcome.result == "copied" else ""
     result = styled(f"{outcome.result:8}", _COLOURS[outcome.result])
     line = result + printable(" -> ".join(filter(None, (outcome.source, outcome.target)))) + size
-    return f"{line}\n        {printable(outcome.error)}" if outcome.error else line
+    remark = outcome.error or outcome.warning
+    return f"{line}\n        {printable(remark)}" if remark else line
 
 
 def _report(outcomes: Sequence[Outcome], output: str) -> None:

@@ -9,9 +9,9 @@ import msgspec
 
 from webhook.cli import options
 from webhook.cli.printing import print_json, print_table
+from webhook.model.duration import format_duration
 from webhook.model.size import format_size
 from webhook.model.text import printable
-from webhook.pulls.wording import format_duration
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -114,6 +114,8 @@ class Filler:
         )
         if outcome.result != "present":
             log.log(logging.WARNING if failures else logging.INFO, "%s", _message(outcome))
+        if outcome.warning:
+            log.warning("%s", outcome.warning)
         if outcome.result == "copied" or outcome.uploaded_bytes:
             budget.allow()
         result = _Result(outcome, time.time(), time.time() + pause, failures)

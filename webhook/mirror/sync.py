@@ -47,6 +47,8 @@ class Outcome(msgspec.Struct, rename="camel", frozen=True):
     # Without the layers that were there already.
     uploaded_bytes: int = 0
     error: str | None = None
+    # What a copied image may lack.
+    warning: str | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ class Synchroniser:
             if copy.target.registry.lower() not in terms.trusted:
                 self._guard_privacy(copy, source, sink, tree, is_marked=is_marked)
             self._transfer(tree, copy.target, Transfer(source, sink, terms.refresh, uploads=uploads), terms)
-            return Outcome(*names, "copied", tree.digest, sum(uploads))
+            return Outcome(*names, "copied", tree.digest, sum(uploads), warning=_doubt(source))
         except _FAILURES as error:
             return Outcome(*names, "failed", None, sum(uploads), _explained(error))
 
@@ -110,7 +112,8 @@ class Synchroniser:
             transfer = Transfer(source, draft.repository(image.name))
             self._transfer(tree, image, transfer, terms)
             draft.include(image, tree, private=self._is_private(image, source, tree))
-            return Outcome(str(image), draft.name, "copied", tree.digest, sum(transfer.uploads))
+            size = sum(transfer.uploads)
+            return Outcome(str(image), draft.name, "copied", tree.digest, size, warning=_doubt(source))
         except _FAILURES as error:
             return Outcome(str(image), draft.name, "failed", error=_explained(error))
 
@@ -174,6 +177,12 @@ def _first_tree(offers: Iterator[_Offer], *, unless: str | None) -> tuple[Source
         except _FAILURES as error:
             problems.append(_explained(error))
     raise PullguardError("; ".join(problems))
+
+
+def _doubt(source: Source) -> str | msgspec.UnsetType:
+    if isinstance(source, Repository) and source.has_refused_referrers:
+        return f"{source.name} refused to list referrers, so the copy has only the signatures that have a tag"
+    return msgspec.UNSET
 
 
 def _anyone_sees(repository: Repository, digest: str) -> bool:

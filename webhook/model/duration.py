@@ -21,3 +21,10 @@ def parse_duration(text: str) -> float:
     if text != "0" and (not 0 < len(text) <= 64 or _PART.sub("", text)):
         raise ValueError("it must be a duration such as 500ms, 2s or 1m30s")
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _PART.findall(text))
+
+
+def format_duration(seconds: float) -> str:
+    """Whole seconds, as Go prints them: `45s`, `2m0s`, `1h0m5s`."""
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes}m{rest}s" if hours else f"{minutes}m{rest}s" if minutes else f"{rest}s"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from webhook.model.causes import Cause
-from webhook.model.duration import parse_duration
+from webhook.model.duration import format_duration, parse_duration
 from webhook.model.objects import Metadata
 from webhook.model.reference import MAX_REFERENCE_LENGTH
 from webhook.model.size import UNIT_BYTES, format_share, format_size
@@ -102,13 +102,6 @@ class Risk(NamedTuple):
 
     image: str
     causes: dict[str, Cause]
-
-
-def format_duration(seconds: float) -> str:
-    """Whole seconds, as Go prints them: `45s`, `2m0s`, `1h0m5s`."""
-    minutes, rest = divmod(max(int(seconds), 0), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}h{minutes}m{rest}s" if hours else f"{minutes}m{rest}s" if minutes else f"{rest}s"
 
 
 def percent_of(done: int, total: int) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from webhook.model.causes import Cause
+from webhook.model.duration import format_duration
 from webhook.model.size import format_size
 from webhook.net.chunks import Chunk
 from webhook.net.errors import RegistryError
@@ -38,6 +39,8 @@ _BUSY = (408, 429, 502, 503, 504)
 _BUSY_FOR_READS = (*_BUSY, 500)
 # What a registry may tell a pusher about a repository that does not exist yet, or takes no pushes.
 _REFUSALS_OF_PUSHERS = (400, 401, 403, 405, 412)
+# What Distribution says of a manifest while somebody else writes one of its parts again.
+_PART_IN_FLUX = re.compile(rb"DIGEST_INVALID|MANIFEST_BLOB_UNKNOWN")
 
 
 class Repository:
@@ -46,6 +49,8 @@ class Repository:
     def __init__(self, name: str, session: Session) -> None:
         self.name, self._session = name, session
         self._has_listed_referrers = False
+        # The registry may have no such list, or may keep it from this login.
+        self.has_refused_referrers = False
 
     @property
     def has_login(self) -> bool:
@@ -81,12 +86,17 @@ class Repository:
             reply = self._request("GET", url, {"Accept": OCI_INDEX})
             if reply.status != 200:
                 if not found and self._means_no_list(reply.status):
+                    self.has_refused_referrers |= reply.status in (401, 403)
                     return None
                 raise refusal(f"the list of referrers in {self.name}", reply.status)
             if reply.body is None or (room := room - len(reply.body)) < 0:
                 break
             if (page := parse_referrers(reply.body, self.name)) is None:
-                return found or None
+                if self._has_listed_referrers:
+                    raise RegistryError(
+                        Cause.CORRUPT_IMAGE, f"{self.name} sent a malformed list of referrers"
+                    )
+                return None
             found += page
             self._has_listed_referrers = True
             if not (link := reply.headers.get("Link", "").partition("<")[2].partition(">")[0]):
@@ -147,7 +157,12 @@ class Repository:
     def write_manifest(self, version: str, manifest: RawManifest) -> bool:
         """Writes the manifest's own bytes. Returns whether the registry now lists it under its subject."""
         headers = {"Content-Type": manifest.media_type, "Content-Length": str(len(manifest.content))}
-        reply = self._push("PUT", self._url(f"manifests/{version}"), headers, manifest.content)
+        for attempt in range(ATTEMPTS):
+            time.sleep(0.1 * (2**attempt - 1))
+            reply = self._request("PUT", f"manifests/{version}", headers, body=manifest.content)
+            if reply.status != 400 or not _PART_IN_FLUX.search(reply.body or b""):
+                break
+        self._require_success(reply)
         stored = reply.headers.get("Docker-Content-Digest", manifest.digest)
         if stored.startswith("sha256:") and stored != manifest.digest:
             raise RegistryError(
@@ -194,9 +209,11 @@ class Repository:
             unwanted = max(unwanted - len(chunk), 0)
 
     def _push(
-        self, method: str, url: Url, headers: Mapping[str, str] = {}, body: Body | bytes | None = None
+        self, method: str, url: Url, headers: Mapping[str, str] = {}, body: Body | None = None
     ) -> Reply:
-        reply = self._request(method, url, headers, body=body)
+        return self._require_success(self._request(method, url, headers, body=body))
+
+    def _require_success(self, reply: Reply) -> Reply:
         if not 200 <= reply.status < 300:
             raise push_refusal(self.name, reply)
         return reply
@@ -236,6 +253,9 @@ class Repository:
             asked = reply.headers.get("Retry-After", "")
             pause = int(asked[:9]) if asked.isascii() and asked.isdigit() else 0.5 * 2**attempt
             # A used-up quota comes back in hours, so waiting for it would only hold up the other images.
+            if reply.status == 429 and pause > LONGEST_PAUSE:
+                wait = format_duration(pause)
+                raise RegistryError(Cause.RATE_LIMITED, f"{self.name} answered 429, and asks to wait {wait}")
             if reply.status not in busy or attempt == ATTEMPTS - 1 or pause > LONGEST_PAUSE:
                 break
             time.sleep(pause)

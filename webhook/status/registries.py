@@ -11,6 +11,7 @@ from webhook.cluster.cache import namespace_of
 from webhook.cluster.lookup import list_pull_secrets
 from webhook.model.causes import Cause
 from webhook.model.config import Grant
+from webhook.model.duration import format_duration
 from webhook.model.explanation import FINE, UNKNOWN
 from webhook.model.keyring import Credential, content_digest
 from webhook.model.objects import Event, Object, Secret, timestamp_of
@@ -19,7 +20,7 @@ from webhook.policy import findings
 from webhook.policy.facts import PullSecret, source_problem
 from webhook.policy.rules import Namespace, Rules
 from webhook.pulls import remedies
-from webhook.pulls.wording import RENEWAL_FAILED_REASON, format_duration
+from webhook.pulls.wording import RENEWAL_FAILED_REASON
 from webhook.registry.client import ProbeForbiddenError, RegistryClient, RegistryError
 from webhook.renewal.secret import Term, is_ours
 from webhook.status.lines import StatusLine, counted, some_of
