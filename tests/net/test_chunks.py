@@ -1,10 +1,12 @@
+import http.client
 import io
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhook.net.chunks import LARGEST_CHUNK, SMALLEST_CHUNK, next_chunk_size, read_chunks
+from webhook.net.chunks import LARGEST_CHUNK, SMALLEST_CHUNK, framed, next_chunk_size, read_chunks
 
 
 def settled(size, bytes_per_second):
@@ -33,3 +35,12 @@ def test_a_chunk_that_is_kept_never_shows_a_later_ones_bytes():
     first, *_ = read_chunks(io.BytesIO(bytes(4 * LARGEST_CHUNK)).readinto)
     with pytest.raises(ValueError, match="released"):
         bytes(first)
+
+
+@given(st.lists(st.binary(max_size=40) | st.just(b"0\r\n\r\n")))
+def test_framed_chunks_are_read_back_whole_and_leave_nothing_over(chunks):
+    wire = io.BytesIO(b"".join([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", *framed(chunks)]))
+    wire.close = lambda: None
+    response = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: wire))
+    response.begin()
+    assert (response.read(), wire.read()) == (b"".join(chunks), b"")

@@ -26,9 +26,9 @@ def upload(request, ca, monkeypatch):
     tls, port = ca.issue("127.0.0.1").server_context() if request.param == "https" else None, free_port()
     url = Url.parse(f"{request.param}://127.0.0.1:{port}/blob")
 
-    def send(answer, deadline):
+    def send(answer, deadline, *, sized=True):
         running.callback(Listener(port, answer, tls).close)
-        headers = {"Content-Length": str(len(PIECE) * PIECES)}
+        headers = {"Content-Length": str(len(PIECE) * PIECES)} if sized else {}
         return Transport(probes).request("PUT", url, headers, deadline, body=lambda: iter([PIECE] * PIECES))
 
     with ExitStack() as running:
@@ -45,6 +45,17 @@ def test_a_slow_server_gets_every_byte_once(upload):
         exchange.send_json(201, {})
 
     assert (upload(answer, Deadline(60)).status, right) == (201, [True] * PIECES)
+
+
+def test_a_body_without_a_length_is_framed_once(upload):
+    expected, seen = b"%x\r\n%b\r\n" % (len(PIECE), PIECE) * PIECES + b"0\r\n\r\n", []
+
+    def answer(exchange):
+        seen.extend(map(exchange.headers.get_all, ("Transfer-Encoding", "Content-Length")))
+        seen.append(exchange.rfile.read(len(expected)) == expected)
+        exchange.send_json(201, {})
+
+    assert (upload(answer, Deadline(60), sized=False).status, seen) == (201, [["chunked"], None, True])
 
 
 def test_a_server_that_stops_reading_is_given_up(upload):

@@ -10,7 +10,8 @@ from webhook.model.config import Probes
 from webhook.model.reference import parse_reference
 from webhook.net.errors import RegistryError
 from webhook.registry.client import RegistryClient
-from webhook.registry.manifests import MAX_MANIFEST_SIZE, OCI_INDEX, RawManifest
+from webhook.registry.manifests import MAX_MANIFEST_SIZE, OCI_INDEX, Descriptor, RawManifest
+from webhook.registry.repository import SMALL_BLOB
 
 SUBJECT = f"sha256:{0:064}"
 CUT = None
@@ -20,7 +21,8 @@ CUT = None
 def repository(ca, serve, monkeypatch):
     """Takes what answers all requests but the first ping. Nothing pauses between attempts."""
     monkeypatch.setattr("webhook.registry.repository.time", SimpleNamespace(sleep=lambda _: None))
-    monkeypatch.setattr(Exchange, "do_PUT", Exchange.do_GET, raising=False)
+    for method in ("POST", "PUT", "PATCH"):
+        monkeypatch.setattr(Exchange, f"do_{method}", Exchange.do_GET, raising=False)
     client = RegistryClient(Probes.model_validate({"networks": ["127.0.0.0/8"], "caFile": str(ca.cert)}))
 
     def start(answer):
@@ -120,3 +122,18 @@ def test_a_manifest_that_is_refused_for_another_reason_is_sent_once(repository):
 def test_a_long_wait_is_named_and_not_waited_out(repository):
     with pytest.raises(RegistryError, match=r"answered 429, and asks to wait 2h0m0s$"):
         repository(in_turn(429, 200, headers={"Retry-After": 7200})).manifest("v1")
+
+
+def test_a_registry_that_demands_a_length_gets_the_blob_again_with_one(repository):
+    content, received = bytes(3 * SMALL_BLOB), []
+
+    def answer(exchange):
+        if "Transfer-Encoding" in exchange.headers:
+            exchange.send_json(411, {}, {"Connection": "close"})
+            received.append("refused")
+            return
+        received.append((exchange.command, len(exchange.rfile.read(int(exchange.headers["Content-Length"])))))
+        exchange.send_json(202, {}, {"Location": "/upload"})
+
+    repository(answer).write_blob(Descriptor(SUBJECT, len(content)), lambda: iter([content]))
+    assert received == [("POST", 0), "refused", ("PATCH", len(content)), ("PUT", 0)]

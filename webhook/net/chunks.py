@@ -1,7 +1,7 @@
-"""Reads a download in chunks, through one buffer that stays in the processor's cache."""
+"""Passes a body on in chunks, through one buffer that stays in the processor's cache."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 # A view is lent only until the next chunk is asked for.
 Chunk = bytes | memoryview
@@ -34,3 +34,13 @@ def next_chunk_size(size: int, seconds: float) -> int:
     small ones, since its upload and its progress bar stand still until a chunk is full.
     """
     return min(size * 2, LARGEST_CHUNK) if seconds < QUICK_SECONDS else max(size // 2, SMALLEST_CHUNK)
+
+
+def framed(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """HTTP's chunked encoding. Unlike urllib3's, it copies no chunk."""
+    last_end = b""
+    for chunk in filter(len, chunks):
+        yield b"%b%x\r\n" % (last_end, len(chunk))
+        yield chunk
+        last_end = b"\r\n"
+    yield last_end + b"0\r\n\r\n"

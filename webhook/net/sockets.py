@@ -16,11 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import urllib3
+from urllib3.util import SKIP_HEADER
 
 from webhook.model.errors import InputError
 from webhook.net.networks import Address
 
 MAX_ADDRESSES = 8
+# The headers of a body in chunked encoding. urllib3 would frame it again unless it saw a length.
+ALREADY_FRAMED = {"Transfer-Encoding": "chunked", "Content-Length": SKIP_HEADER}
 
 _RECORD_BYTES = 2**14
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]*+-----END CERTIFICATE-----")
@@ -198,10 +201,14 @@ class _HttpConnection(urllib3.connection.HTTPConnection):
     def _new_conn(self) -> socket.socket:
         return _connect(self.host, self.port)
 
+    def putheader(self, header: str, *values: str) -> None:  # type: ignore[override]
+        """urllib3 itself skips only three headers, and `ALREADY_FRAMED` needs another."""
+        if values != (SKIP_HEADER,):
+            super().putheader(header, *values)
 
-class _HttpsConnection(urllib3.connection.HTTPSConnection):
-    def _new_conn(self) -> socket.socket:
-        return _connect(self.host, self.port)
+
+class _HttpsConnection(_HttpConnection, urllib3.connection.HTTPSConnection):
+    pass
 
 
 class _HttpPool(urllib3.HTTPConnectionPool):

@@ -16,12 +16,12 @@ from webhook import __version__
 from webhook.model.causes import Cause
 from webhook.model.config import Probes
 from webhook.model.keyring import Credential
-from webhook.net.chunks import Chunk, read_chunks
+from webhook.net.chunks import Chunk, framed, read_chunks
 from webhook.net.errors import ProbeForbiddenError, RegistryError
 from webhook.net.networks import Address, is_confined_to_loopback, permits
 from webhook.net.proxies import Proxies, Proxy
 from webhook.net.resolver import Resolver, offline_resolver, resolve, system_resolver
-from webhook.net.sockets import POOL_CLASSES, Attempt, Deadline, current_attempt, tls_context
+from webhook.net.sockets import ALREADY_FRAMED, POOL_CLASSES, Attempt, Deadline, current_attempt, tls_context
 from webhook.net.urls import Url, UrlOrigin
 
 MAX_POOLS = 64
@@ -94,20 +94,26 @@ class Transport:
         body: Body | None = None,
         stream: bool = False,
     ) -> Reply:
-        """Follows no redirect. Any status is a reply; only the lack of one raises."""
+        """Follows no redirect. Any status is a reply; only the lack of one raises.
+
+        Without a `Content-Length` among the headers, a body goes in chunked encoding.
+        """
         proxy = self._proxies.choose(url.origin)
         addresses = partial(self._proxy_addresses if proxy else self._vetted_addresses, deadline=deadline)
         attempt = Attempt(deadline, addresses)
 
         def send() -> Reply:
+            content, framing = body() if body else None, {}
+            if content and "Content-Length" not in headers:
+                content, framing = framed(content), ALREADY_FRAMED
             with _attempting(attempt, url.origin):
                 if proxy:
                     self._vet_proxied(url.origin.name, deadline)
                 response = self._pools[proxy].urlopen(
                     method,
                     str(url),
-                    body=body() if body else None,
-                    headers={"User-Agent": f"pullguard/{__version__}", **headers},
+                    body=content,
+                    headers={"User-Agent": f"pullguard/{__version__}", **headers, **framing},
                     redirect=False,
                     retries=False,
                     preload_content=False,

@@ -172,12 +172,17 @@ class Repository:
 
     def _upload(self, url: Url, blob: Descriptor, content: Body) -> None:
         """Sends the bytes in one request, since registries disagree on the size of chunks."""
-        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(blob.size)}
+        streamed = {"Content-Type": "application/octet-stream"}
+        sized = {**streamed, "Content-Length": str(blob.size)}
         if blob.size <= SMALL_BLOB:
-            self._push("PUT", _with_digest(url, blob), headers, content)
+            self._push("PUT", _with_digest(url, blob), sized, content)
             return
-        # The token may expire meanwhile, and then only the empty closing request is repeated.
-        url = self._next_url(url, self._push("PATCH", url, headers, content))
+        # With no length, as `docker push` sends it. Distribution then stores it in half as many writes.
+        reply = self._request("PATCH", url, streamed, body=content)
+        if reply.status == 411:
+            reply = self._request("PATCH", url, sized, body=content)
+        # The token may have expired meanwhile, and then only the empty closing request is repeated.
+        url = self._next_url(url, self._require_success(reply))
         self._push("PUT", _with_digest(url, blob), {"Content-Length": "0"})
 
     def _abandon(self, upload: Url) -> None:
