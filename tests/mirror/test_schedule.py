@@ -48,19 +48,20 @@ def most_flowing(blobs, together):
     return max(counts)
 
 
-def test_the_largest_blob_has_a_head_start(monkeypatch):
+def test_the_largest_blob_has_a_head_start_while_the_next_opens(monkeypatch):
     monkeypatch.setattr(schedule, "FAST_LINK", 1)
     monkeypatch.setattr(schedule, "LONGEST_HEAD_START", 10 * PATIENCE)
-    blobs, steps = blobs_of(100, 50), []
+    blobs, steps, opened = blobs_of(100, 50), [], threading.Barrier(2, timeout=PATIENCE)
 
     def copy(turn):
-        steps.append(("open", turn.blob))
+        opened.wait()
         with turn.take():
+            steps.append(("begin", turn.blob))
             time.sleep(0.01)
-            steps.append(("send", turn.blob))
+            steps.append(("end", turn.blob))
 
     copy_each(copy, blobs)
-    assert steps == [(step, blob) for blob in blobs for step in ("open", "send")]
+    assert steps == [(step, blob) for blob in blobs for step in ("begin", "end")]
 
 
 @pytest.mark.usefixtures("busy", "endless_wait")

@@ -17,7 +17,7 @@ FIRST_LANES = max(os.cpu_count() or 2, 2)
 TINY_BLOB = 2**19
 # In bytes per second. The largest blob's head start is no longer than it would need at this speed.
 FAST_LINK = 200 * 10**6
-LONGEST_HEAD_START = 0.25
+LONGEST_HEAD_START = 0.1
 # An upload that is open and silent for long would be cut off by a proxy.
 LONGEST_WAIT = 2.0
 # If we use less than this share of a core during a glance, the link or a registry is the limit.
@@ -53,16 +53,14 @@ def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None
     """Takes the blobs with the largest first. After a failure the others still finish, for the next run.
 
     The largest gets a head start, so that the registry can store it while the last ones arrive. The others
-    open their uploads side by side, and send when a lane is free. On a slow link they soon all have one.
+    open their uploads meanwhile, and send when a lane is free. On a slow link they soon all have one.
     """
     if not blobs:
         return
-    lanes, head_start_over = threading.Semaphore(FIRST_LANES - 1), threading.Event()
+    lanes = threading.Semaphore(FIRST_LANES - 1)
     largest, *others = turns = [Turn(blob, lanes) for blob in blobs]
 
     def copy_and_pass_on(turn: Turn) -> None:
-        if turn is not largest:
-            head_start_over.wait()
         try:
             copy(turn)
         finally:
@@ -71,7 +69,6 @@ def copy_each(copy: Callable[[Turn], None], blobs: Sequence[Descriptor]) -> None
     largest.come.set()
     copies = side_by_side(copy_and_pass_on, turns, BLOBS_AT_ONCE)
     largest.over.wait(min(largest.blob.size / FAST_LINK, LONGEST_HEAD_START))
-    head_start_over.set()
     for turn in (each for each in others if each.needs_lane):
         _take_or_add_lane(lanes)
         turn.come.set()
