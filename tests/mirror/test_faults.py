@@ -7,7 +7,7 @@ import pytest
 from tests.lab import Cutter, eventually
 from tests.mirror.attachments import artifact, list_by_tag, tag_for
 from webhook.model.causes import Cause
-from webhook.net.transport import Reply, Transport
+from webhook.net.transport import HungUpError, Reply, Transport
 from webhook.registry.refusals import push_refusal
 
 MIB = 1 << 20
@@ -26,6 +26,24 @@ def test_a_download_that_is_cut_goes_on_from_where_it_was(operator, source, mirr
 def test_an_upload_that_is_cut_is_made_again(operator, source, mirror, size):
     image = source.push("app:v1", (size,))
     with Cutter(mirror.port, after=MIB, cuts=2) as flaky:
+        operator.route(source, flaky)
+        operator.mirror("sync", image.reference)
+    assert flaky.cuts == 0
+    assert mirror.verified_digest("all/app:v1") == image.digest
+
+
+@pytest.mark.parametrize("size", [3 * MIB, 12 * MIB])
+def test_an_upload_that_is_cut_behind_a_proxy_is_made_again(operator, source, mirror, size, monkeypatch):
+    image, request = source.push("app:v1", (size,)), Transport.request
+
+    def as_a_proxy(*arguments, **options):
+        try:
+            return request(*arguments, **options)
+        except HungUpError:
+            return Reply(502, {}, b"")
+
+    monkeypatch.setattr(Transport, "request", as_a_proxy)
+    with Cutter(mirror.port, after=MIB, cuts=1) as flaky:
         operator.route(source, flaky)
         operator.mirror("sync", image.reference)
     assert flaky.cuts == 0

@@ -1,9 +1,15 @@
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from tests.lab import free_port
-from tests.lab.listener import Listener
+from tests.lab.listener import Exchange, Listener
+from webhook.model.config import Probes
+from webhook.model.reference import parse_reference
+from webhook.registry.client import RegistryClient
+
+NOW = 1_800_000_000
 
 
 @pytest.fixture
@@ -24,3 +30,26 @@ def serve(ca):
             return server
 
         yield start
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses between attempts, which take no time."""
+    seconds = []
+    clock = SimpleNamespace(sleep=seconds.append, time=lambda: NOW)
+    monkeypatch.setattr("webhook.registry.retries.time", clock)
+    return seconds
+
+
+@pytest.fixture
+def repository(ca, serve, monkeypatch, pauses):
+    """Takes what answers all requests but the first ping."""
+    for method in ("POST", "PUT", "PATCH", "DELETE"):
+        monkeypatch.setattr(Exchange, f"do_{method}", Exchange.do_GET, raising=False)
+    client = RegistryClient(Probes.model_validate({"networks": ["127.0.0.0/8"], "caFile": str(ca.cert)}))
+
+    def start(answer):
+        server = serve(lambda each: each.send_json(200, {}) if each.path == "/v2/" else answer(each))
+        return client.repository(parse_reference(f"{server.host}/app:v1"), None)
+
+    return start

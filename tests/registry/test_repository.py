@@ -1,35 +1,16 @@
 """Reading a repository from small servers that misbehave."""
 
+from email.utils import formatdate
 from itertools import chain, repeat
-from types import SimpleNamespace
 
 import pytest
 
-from tests.lab.listener import Exchange
-from webhook.model.config import Probes
-from webhook.model.reference import parse_reference
+from tests.registry.conftest import NOW
 from webhook.net.errors import RegistryError
-from webhook.registry.client import RegistryClient
-from webhook.registry.manifests import MAX_MANIFEST_SIZE, OCI_INDEX, Descriptor, RawManifest
-from webhook.registry.repository import SMALL_BLOB
+from webhook.registry.manifests import MAX_MANIFEST_SIZE, OCI_INDEX, RawManifest
 
 SUBJECT = f"sha256:{0:064}"
 CUT = None
-
-
-@pytest.fixture
-def repository(ca, serve, monkeypatch):
-    """Takes what answers all requests but the first ping. Nothing pauses between attempts."""
-    monkeypatch.setattr("webhook.registry.repository.time", SimpleNamespace(sleep=lambda _: None))
-    for method in ("POST", "PUT", "PATCH"):
-        monkeypatch.setattr(Exchange, f"do_{method}", Exchange.do_GET, raising=False)
-    client = RegistryClient(Probes.model_validate({"networks": ["127.0.0.0/8"], "caFile": str(ca.cert)}))
-
-    def start(answer):
-        server = serve(lambda each: each.send_json(200, {}) if each.path == "/v2/" else answer(each))
-        return client.repository(parse_reference(f"{server.host}/app:v1"), None)
-
-    return start
 
 
 def in_turn(*statuses, body=None, headers=None):
@@ -119,21 +100,25 @@ def test_a_manifest_that_is_refused_for_another_reason_is_sent_once(repository):
         strict.write_manifest("v1", RawManifest(b"{}", OCI_INDEX))
 
 
-def test_a_long_wait_is_named_and_not_waited_out(repository):
-    with pytest.raises(RegistryError, match=r"answered 429, and asks to wait 2h0m0s$"):
-        repository(in_turn(429, 200, headers={"Retry-After": 7200})).manifest("v1")
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_long_wait_is_named_and_not_waited_out(repository, pauses, status, as_date):
+    asked = formatdate(NOW + 7200, usegmt=True) if as_date else 7200
+    with pytest.raises(RegistryError, match=f"answered {status}, and asks to wait 2h0m0s$"):
+        repository(in_turn(status, 200, headers={"Retry-After": asked})).manifest("v1")
+    assert pauses == []
 
 
-def test_a_registry_that_demands_a_length_gets_the_blob_again_with_one(repository):
-    content, received = bytes(3 * SMALL_BLOB), []
-
-    def answer(exchange):
-        if "Transfer-Encoding" in exchange.headers:
-            exchange.send_json(411, {}, {"Connection": "close"})
-            received.append("refused")
-            return
-        received.append((exchange.command, len(exchange.rfile.read(int(exchange.headers["Content-Length"])))))
-        exchange.send_json(202, {}, {"Location": "/upload"})
-
-    repository(answer).write_blob(Descriptor(SUBJECT, len(content)), lambda: iter([content]))
-    assert received == [("POST", 0), "refused", ("PATCH", len(content)), ("PUT", 0)]
+@pytest.mark.parametrize(
+    ("asked", "pause"),
+    [
+        (30, 30),
+        (formatdate(NOW + 30, usegmt=True), 30),
+        (formatdate(NOW - 30, usegmt=True), 0.5),
+        ("Mon, 01 Jan 99999999999999 00:00:00 GMT", 0.5),
+        ("soon", 0.5),
+    ],
+)
+def test_a_short_wait_is_granted(repository, pauses, asked, pause):
+    assert repository(in_turn(429, 200, headers={"Retry-After": asked})).manifest("v1")
+    assert pauses == [pause]

@@ -39,9 +39,16 @@ _BY_STATUS = {
     ),
     403: (Cause.UNAUTHORIZED, "refuses the push: its login may not push there"),
     405: (Cause.REFUSED_BY_POLICY, "refuses every push, as a proxy cache or a read-only registry does"),
-    413: (Cause.REFUSED_BY_POLICY, "refuses a layer of this size; look at the body limit of its proxy"),
+    413: (Cause.REFUSED_BY_POLICY, "refuses a request of this size; look at the body limit of its proxy"),
     507: (Cause.DISK_FULL, "is out of storage space or over its quota"),
 }
+
+
+def accepted(repository: str, reply: Reply) -> Reply:
+    """The reply to a push, if it is a success. Raises `RegistryError`."""
+    if not 200 <= reply.status < 300:
+        raise push_refusal(repository, reply)
+    return reply
 
 
 def push_refusal(repository: str, reply: Reply) -> RegistryError:

@@ -40,8 +40,11 @@ class Session:
     # Another repository of this registry, from which blobs are to be mounted.
     mounts_from: str | None = None
 
+    def url(self, path: str) -> Url:
+        return Url(self.registry, f"/v2/{self.repository}/{path}")
+
     def manifest(self, method: str, version: str) -> Reply:
-        url = Url(self.registry, f"/v2/{self.repository}/manifests/{version}")
+        url = self.url(f"manifests/{version}")
         return self.request(method, url, {"Accept": ", ".join(MEDIA_TYPES)}, limit=MAX_MANIFEST_SIZE)
 
     def request(self, method: str, url: Url, headers: Mapping[str, str] = {}, **options: Any) -> Reply:
