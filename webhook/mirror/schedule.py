@@ -17,7 +17,8 @@ FIRST_LANES = max(os.cpu_count() or 2, 2)
 TINY_BLOB = 2**19
 # In bytes per second. The largest blob's head start is no longer than it would need at this speed.
 FAST_LINK = 200 * 10**6
-LONGEST_HEAD_START = 0.1
+# A shorter one leaves the cores idle at the end, and a longer one at the beginning.
+LONGEST_HEAD_START = 0.3
 # An upload that is open and silent for long would be cut off by a proxy.
 LONGEST_WAIT = 2.0
 # If we use less than this share of a core during a glance, the link or a registry is the limit.
