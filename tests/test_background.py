@@ -1,5 +1,6 @@
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -58,6 +59,35 @@ def test_a_group_with_many_keys_does_not_make_another_wait():
     queue.work(lambda key: done.append(key) or (len(done) == 101 and stopping.set()), stopping)
     assert done[:3] == [("busy", 0), ("quiet", 0), ("busy", 1)]
     assert len(set(done)) == 101
+
+
+def test_a_discarded_key_is_not_reconciled_unless_it_is_added_again():
+    queue, stopping, done = WorkQueue(group=lambda key: key[0]), threading.Event(), []
+
+    def reconcile(key):
+        done.append(key)
+        if key == "a1":
+            for unwanted in ("a2", "a3", "b1", "unknown"):
+                queue.discard(unwanted)
+            queue.add("a2")
+        if key == "a2":
+            stopping.set()
+
+    for key in ("a0", "a1", "a2", "a3", "a4", "b1"):
+        queue.add(key)
+    queue.discard("a0")
+    queue.work(reconcile, stopping)
+    assert done == ["a1", "a4", "a2"]
+    assert queue.backlog() == 0
+
+
+def test_a_queue_lets_go_of_discarded_keys_long_before_they_were_due():
+    queue, held = WorkQueue(), weakref.WeakSet()
+    for _ in range(1000):
+        held.add(key := threading.Event())
+        queue.add(key, 3600)
+        queue.discard(key)
+    assert len(held) < 10
 
 
 def test_calls_run_side_by_side_and_their_results_keep_their_order():

@@ -86,7 +86,7 @@ class WorkQueue(Generic[K]):
 
     def __init__(self, group: Callable[[K], Hashable] = lambda _: None, per_group: float = math.inf) -> None:
         self._group, self._per_group = group, per_group
-        self._ready: OrderedDict[Hashable, deque[K]] = OrderedDict()
+        self._ready: OrderedDict[Hashable, OrderedDict[K, None]] = OrderedDict()
         self._due: dict[K, float] = {}
         self._heap: list[tuple[float, int, K]] = []
         self._order = itertools.count()
@@ -99,8 +99,17 @@ class WorkQueue(Generic[K]):
         with self._changed:
             if due < self._due.get(key, float("inf")):
                 self._due[key] = due
-                heapq.heappush(self._heap, (due, next(self._order), key))
-                self._changed.notify()
+                self._schedule(key)
+
+    def discard(self, key: K) -> None:
+        """Takes a key out of the queue. A worker that has it already goes on."""
+        with self._changed:
+            self._failures.pop(key, None)
+            if self._due.pop(key, None) == -math.inf:
+                group = self._group(key)
+                del self._ready[group][key]
+                if not self._ready[group]:
+                    del self._ready[group]
 
     def backlog(self) -> int:
         """How many keys are due, and wait for a worker."""
@@ -136,11 +145,11 @@ class WorkQueue(Generic[K]):
                 # A key that another worker holds is queued again on its release.
                 if self._due.get(key) == due and key not in self._active:
                     self._due[key] = -math.inf
-                    self._ready.setdefault(self._group(key), deque()).append(key)
+                    self._ready.setdefault(self._group(key), OrderedDict())[key] = None
             busy = Counter(map(self._group, self._active))
             for group in (each for each in self._ready if busy[each] < self._per_group):
                 keys = self._ready.pop(group)
-                key = keys.popleft()
+                key, _ = keys.popitem(last=False)
                 if keys:
                     self._ready[group] = keys
                 del self._due[key]
@@ -155,8 +164,14 @@ class WorkQueue(Generic[K]):
         with self._changed:
             self._active.discard(key)
             if key in self._due:
-                heapq.heappush(self._heap, (self._due[key], next(self._order), key))
-                self._changed.notify()
+                self._schedule(key)
+
+    def _schedule(self, key: K) -> None:
+        heapq.heappush(self._heap, (self._due[key], next(self._order), key))
+        # The entry of a key that was discarded or brought forward would stay until its time.
+        if len(self._heap) > 3 * len(self._due):
+            self._heap = sorted(entry for entry in self._heap if self._due.get(entry[2]) == entry[0])
+        self._changed.notify()
 
 
 def side_by_side(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[Future[R]]:

@@ -100,6 +100,39 @@ def test_one_namespaces_stalled_copies_hold_up_no_other(api, ns, source, mirror,
     assert "has no tag v1" in event(api, other, "next", "MirrorFillFailed")
 
 
+def test_a_namespace_cannot_overfill_the_queue_by_changing_its_images(api, ns, source, mirror, start_worker):
+    source.throttle, worker = 0, start_worker()
+    stalled = [source.push(f"team/slow{number}:v1", seed=number).reference for number in range(2)]
+    api.create(deployment("slow", *stalled, namespace=ns, replicas=0))
+    eventually(
+        lambda: len({each.path.split("/")[3] for each in source.requests if "/blobs/" in each.path}) == 2
+    )
+
+    def workload(version, count):
+        images = (f"{source.host}/team/app{number}:{version}" for number in range(count))
+        return deployment("many", *images, namespace=ns, replicas=0)
+
+    # With their workload gone, the two copies still hold the namespace's workers.
+    api.delete("Deployment", "slow", ns)
+    api.create(workload("v1", 1010))
+    eventually(lambda: worker.metric("fill_queue") == 1000)
+    assert worker.metric("fills_total", result="dropped") >= 10
+    api.replace(workload("v2", 900))
+    eventually(lambda: worker.metric("fill_queue") == 900)
+    api.delete("Deployment", "many", ns)
+    eventually(lambda: worker.metric("fill_queue") == 0)
+
+
+def test_a_namespace_causes_only_so_many_copies_an_hour(api, ns, source, mirror, start_worker):
+    images, worker = [source.push(f"team/app:v{number}").reference for number in range(230)], start_worker()
+    api.create(deployment("many", *images, namespace=ns, replicas=0))
+    eventually(
+        lambda: worker.metric("fills_total", result="dropped") and not worker.metric("fill_queue"),
+        timeout=120,
+    )
+    assert 200 <= len(mirror.tags("all/team/app")) < len(images)
+
+
 def test_a_private_image_needs_the_workers_own_login_and_trust(api, ns, source, mirror, start_worker):
     image, source.auth, source.users = source.push("team/app:v1"), "basic", {"ann": "right"}
     api.create(pull_secret("theirs", source.host, "ann", "right", ns))

@@ -1,7 +1,7 @@
 """Follows which images the cluster's workloads and pods need, by their original names."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -48,6 +48,8 @@ class Demand:
         self.namespaces: dict[str, Namespace] = {}
         # Called with an image for which a claimant has come or changed.
         self.listeners: list[Callable[[ImageKey], None]] = []
+        # Called with an image that has lost its last claimant.
+        self.loss_listeners: list[Callable[[ImageKey], None]] = []
         # Both by namespace first.
         self._images: dict[str, dict[tuple[str, str], tuple[Claimant, set[Reference]]]] = {}
         self._claimants: dict[str, dict[Reference, dict[tuple[str, str], Claimant]]] = {}
@@ -99,7 +101,7 @@ class Demand:
         name = item.metadata.name
         self.namespaces[name] = namespace_of(item)
         with self._lock:
-            self._announce(name, list(self._claimants.get(name, ())))
+            _announce(self.listeners, name, list(self._claimants.get(name, ())))
 
     def _drop_namespace(self, _: str, name: str) -> None:
         self.namespaces.pop(name, None)
@@ -110,7 +112,7 @@ class Demand:
     def _set(self, claimant: Claimant) -> None:
         about, images = claimant.item.metadata, set(self._originals(claimant))
         with self._lock:
-            self._drop(claimant.kind, about.namespace, about.name)
+            released = self._release(claimant.kind, about.namespace, about.name)
             known = self._claimants.setdefault(about.namespace, {})
             for image in list(images):
                 if image in known or len(known) < MAX_IMAGES_PER_NAMESPACE:
@@ -119,24 +121,26 @@ class Demand:
                     images.remove(image)
                     metrics.FILLS.labels("dropped").inc()
             self._images.setdefault(about.namespace, {})[claimant.kind, about.name] = claimant, images
-        self._announce(about.namespace, list(images))
+            _announce(self.loss_listeners, about.namespace, released - images)
+        _announce(self.listeners, about.namespace, images)
 
     def _drop(self, kind: str, namespace: str, name: str) -> None:
         with self._lock:
-            known = self._claimants.get(namespace, {})
-            for image in self._images.get(namespace, {}).pop((kind, name), (None, ()))[1]:
-                del known[image][kind, name]
-                if not known[image]:
-                    del known[image]
-            if not known:
-                self._claimants.pop(namespace, None)
-            if not self._images.get(namespace):
-                self._images.pop(namespace, None)
+            _announce(self.loss_listeners, namespace, self._release(kind, namespace, name))
 
-    def _announce(self, namespace: str, images: list[Reference]) -> None:
-        for listener in self.listeners:
-            for image in images:
-                listener((namespace, image))
+    def _release(self, kind: str, namespace: str, name: str) -> set[Reference]:
+        """Forgets a claimant, and gives the images that it alone needed."""
+        known, released = self._claimants.get(namespace, {}), set()
+        for image in self._images.get(namespace, {}).pop((kind, name), (None, ()))[1]:
+            del known[image][kind, name]
+            if not known[image]:
+                del known[image]
+                released.add(image)
+        if not known:
+            self._claimants.pop(namespace, None)
+        if not self._images.get(namespace):
+            self._images.pop(namespace, None)
+        return released
 
     def _originals(self, claimant: Claimant) -> Iterator[Reference]:
         pod, namespace = claimant.pod, Namespace.of(claimant.item.metadata.namespace)
@@ -144,6 +148,14 @@ class Demand:
             if pod and slots_within_limit(pod):
                 images = map(try_reference, rewritable_images(self._rules(), namespace, pod))
                 yield from (image.canonical for image in images if image)
+
+
+def _announce(
+    listeners: list[Callable[[ImageKey], None]], namespace: str, images: Collection[Reference]
+) -> None:
+    for listener in listeners:
+        for image in images:
+            listener((namespace, image))
 
 
 def _stands_for_itself(item: Workload | LivePod) -> bool:

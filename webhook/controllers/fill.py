@@ -59,6 +59,7 @@ class Filler:
         self._targets, self._lock = KeyedLocks(), threading.Lock()
         self.configure(manager.rules())
         demand.listeners.append(self._queue.add)
+        demand.loss_listeners.append(self._queue.discard)
         metrics.FILL_QUEUE.set_function(self._queue.backlog)
         for result in ("copied", "present", "failed", "dropped"):
             metrics.FILLS.labels(result)
@@ -87,9 +88,10 @@ class Filler:
             if fill := fill_for(copy, namespace, rules):
                 with self._targets.hold(copy.target):
                     result = self._current_result(key, copy, fill)
-                # Pods may have come while the copy ran.
-                self._tell(self._demand.claimants(key), result)
-                self._queue.add(key, max(result.due - time.time(), 1))
+                # Pods may have come or gone while the copy ran.
+                if claimants := self._demand.claimants(key):
+                    self._tell(claimants, result)
+                    self._queue.add(key, max(result.due - time.time(), 1))
 
     def _current_result(self, key: ImageKey, copy: PlannedCopy, fill: Fill) -> _Result:
         with self._lock:
